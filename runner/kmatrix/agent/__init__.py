@@ -1,0 +1,1 @@
+"""The program in the initramfs. It imports only the standard library and `kmatrix.formats`."""

@@ -1,0 +1,152 @@
+"""The journal: checksummed JSON records in a preallocated raw partition, appended synchronously."""
+
+import os
+import struct
+import typing
+import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from kmatrix.formats import codec
+from kmatrix.formats.plan import Plan
+from kmatrix.formats.progress import Position
+from kmatrix.formats.records import Attempt, Record
+
+VERSION = 1
+PARTITION_TYPE = 0xDA  # "non-FS data"
+# A record starts on a block of its own, so that no torn write on a 4 KiB sector harms its neighbour.
+BLOCK = 4096
+# Records are ASCII after their header, so the magic cannot occur inside one.
+MAGIC = b"\x89KMATRIX"
+_HEADER = struct.Struct("<8sIHI10s")  # magic, CRC-32 of all that follows it, version, length, kind
+_CHECKED_FROM = 12
+_KINDS: dict[bytes, type[Record]] = {kind.__name__.lower().encode(): kind for kind in typing.get_args(Record)}
+_END_GAP = 1 << 20  # this many zero bytes in a row end the journal
+
+
+class Unreadable(Exception):
+    """This is no journal, or none that this kmatrix can read."""
+
+
+class Full(Exception):
+    """The results partition has no room for the record."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """A record that is not decoded yet. `kind` is None for a torn or damaged stretch."""
+
+    offset: int
+    kind: type[Record] | None
+    payload: bytes = b""
+
+    def record(self) -> Record | None:
+        try:
+            return codec.decode(self.kind, self.payload) if self.kind else None
+        except ValueError:
+            return None
+
+
+def blocks(size: int) -> int:
+    return size + -size % BLOCK
+
+
+def frame(record: Record) -> bytes:
+    payload, kind = codec.encode(record), type(record).__name__.lower().encode()
+    checked = _HEADER.pack(MAGIC, 0, VERSION, len(payload), kind)[_CHECKED_FROM:] + payload
+    framed = MAGIC + struct.pack("<I", zlib.crc32(checked)) + checked
+    return framed.ljust(blocks(len(framed)), b"\0")
+
+
+class Journal:
+    """The journal on an open disk or image, or in a file that holds nothing else.
+
+    `end` is where the next record goes. It is known after `entries` ran out, or after `resume`.
+    """
+
+    def __init__(self, descriptor: int) -> None:
+        self.descriptor = descriptor
+        self.start, self.size = _locate(descriptor)
+        first, self.end = self._entry(0)
+        plan = first.record()
+        if not isinstance(plan, Plan) or not plan.cells:
+            raise Unreadable("the first record of its journal, the plan, is damaged")
+        self.plan = plan
+        self._after_plan = self.end
+
+    def read(self, offset: int, size: int) -> bytes:
+        return os.pread(self.descriptor, max(0, min(size, self.size - offset)), self.start + offset)
+
+    def _entry(self, offset: int) -> tuple[Entry, int]:
+        """The entry at `offset`, and where to look for the next."""
+        header = self.read(offset, _HEADER.size)
+        if len(header) == _HEADER.size and header.startswith(MAGIC):
+            _, crc, version, length, kind = _HEADER.unpack(header)
+            payload = self.read(offset + _HEADER.size, length)
+            if zlib.crc32(payload, zlib.crc32(header[_CHECKED_FROM:])) == crc:
+                kind = kind.rstrip(b"\0")
+                if version > VERSION or kind not in _KINDS:
+                    raise Unreadable("a newer kmatrix wrote it")
+                return Entry(offset, _KINDS[kind], payload), offset + blocks(_HEADER.size + length)
+        return Entry(offset, None), offset + BLOCK
+
+    def entries(self) -> Iterator[Entry]:
+        """Every entry after the plan. A run of damaged blocks comes as one entry."""
+        offset = self.end = self._after_plan
+        damaged = False
+        while offset < self.size and offset - self.end < _END_GAP:
+            block = self.read(offset, BLOCK)
+            if block == bytes(len(block)):
+                offset += BLOCK
+                continue
+            if offset > self.end and not damaged:
+                damaged = True
+                yield Entry(self.end, None)
+            entry, offset = self._entry(offset)
+            self.end = offset
+            if entry.kind or not damaged:
+                yield entry
+            damaged = entry.kind is None
+
+    def replay(self) -> Position:
+        """Where the sweep stands. Only the records from the last attempt on are decoded."""
+        tail: list[Entry] = []
+        for entry in self.entries():
+            if entry.kind is Attempt:
+                tail.clear()
+            tail.append(entry)
+        position = Position.start(self.plan)
+        for record in filter(None, map(Entry.record, tail)):
+            position = position.after(record)
+        return position
+
+    def resume(self, offset: int) -> Position | None:
+        """Where the sweep stands, if the last record is an attempt at `offset`. Reads nothing else."""
+        entry, end = self._entry(offset)
+        record = entry.record()
+        if not isinstance(record, Attempt) or self.read(end, len(MAGIC)) == MAGIC:
+            return None
+        self.end = end
+        return Position.start(self.plan).after(record)
+
+    def append(self, record: Record, keep_free: int = 0) -> None:
+        """Returns once the record is durable."""
+        data = frame(record)
+        if self.end + len(data) + keep_free > self.size:
+            raise Full
+        if os.pwrite(self.descriptor, data, self.start + self.end) != len(data):
+            raise OSError("a write to the journal was cut short")
+        os.fdatasync(self.descriptor)
+        self.end += len(data)
+
+
+def _locate(descriptor: int) -> tuple[int, int]:
+    """The journal's offset and size, from the partition table unless it starts right here."""
+    first, length = os.pread(descriptor, 512, 0), os.lseek(descriptor, 0, os.SEEK_END)
+    if first.startswith(MAGIC):
+        return 0, length
+    if first[510:] == b"\x55\xaa":
+        for kind, sector, count in struct.iter_unpack("<4xB3xII", first[446:510]):
+            if kind == PARTITION_TYPE and os.pread(descriptor, len(MAGIC), sector * 512) == MAGIC:
+                return sector * 512, min(count * 512, length - sector * 512)
+    raise Unreadable("it holds no kmatrix journal")

@@ -1,0 +1,127 @@
+"""The plan as an image holds it: the first record of every journal."""
+
+import hashlib
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kmatrix.formats.blob import Blob
+from kmatrix.formats.mitigations import Rule, Wish
+from kmatrix.formats.workloads import Workload
+
+
+@dataclass(frozen=True)
+class KernelInfo:
+    """Which kernel this is. `release` and `version` are what `uname -r` and `uname -v` will say.
+
+    `options` holds the values of the Kconfig symbols that the mitigation table names, or None where the
+    configuration is unknown. `origin` holds the source, its version, hash and commit where they apply.
+    """
+
+    release: str
+    version: str = ""
+    compiler: str = ""
+    image_sha256: str = ""
+    config_sha256: str = ""
+    options: dict[str, str] | None = None
+    origin: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Boot:
+    """What kexec is given. The parts of `initrd` are joined in order."""
+
+    kernel: Blob
+    initrd: tuple[Blob, ...]
+    cmdline: str
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`parameters` are the variant's own part of the command line.
+
+    `microcode` maps a CPU signature, in hexadecimal, to the revisions that this cell loads early.
+    """
+
+    kernel: str
+    variant: str
+    info: KernelInfo
+    boot: Boot
+    parameters: tuple[str, ...] = ()
+    wishes: dict[str, Wish] = field(default_factory=dict)
+    sysctls: dict[str, str] = field(default_factory=dict)
+    microcode: dict[str, tuple[int, ...]] = field(default_factory=dict)
+
+    @property
+    def name(self) -> str:
+        return f"{self.kernel}/{self.variant}"
+
+
+@dataclass(frozen=True)
+class Split:
+    """Variants that divide the cost of `full` over `bare`. `parts` maps a mitigation or group to one."""
+
+    method: Literal["leave-one-out", "one-at-a-time"]
+    full: str
+    bare: str
+    parts: dict[str, str]
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """What the matrix asks of the report.
+
+    `baseline` is VARIANT or KERNEL/VARIANT, `control` the variant that repeats it. `primary` holds
+    WORKLOAD/METRIC names. `axes` gives, for each variant that `[axes]` made, its place on each axis.
+    """
+
+    baseline: str = ""
+    control: str = ""
+    margin: float = 0.01
+    primary: tuple[str, ...] = ()
+    axes: dict[str, dict[str, Wish]] = field(default_factory=dict)
+    split: Split | None = None
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The matrix's `[machine]` table. Times are in seconds; None and "" leave the machine's own choice."""
+
+    console: str = "ttyS0,115200"
+    governor: str = ""
+    turbo: bool | None = None
+    pin: tuple[int, ...] = ()
+    reset: Literal["auto", "always"] = "auto"
+    watchdog: int = 120
+    disk_wait: int = 120
+    modules: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`id` names this build of the image. `matrix` is the text of the file that it was built from."""
+
+    id: str
+    seed: int
+    rounds: int
+    cells: tuple[Cell, ...]
+    workloads: tuple[Workload, ...]
+    rules: tuple[Rule, ...] = ()
+    analysis: Analysis = Analysis()
+    settings: Settings = Settings()
+    hosts: tuple[str, ...] = ()
+    quick: bool = False
+    launcher: Boot | None = None
+    scratch: Blob | None = None
+    rootfs: dict[str, str] = field(default_factory=dict)
+    matrix: str = ""
+    kmatrix: str = ""
+
+
+def round_order(seed: int, number: int, cells: int, rotation: int = 0) -> list[int]:
+    """The cells of one round, shuffled. Hosts rotate the same order, which makes a Latin square.
+
+    Sorting by a hash gives the same order on every Python, which `random.shuffle` does not promise.
+    """
+    order = sorted(range(cells), key=lambda c: hashlib.sha256(f"{seed} {number} {c}".encode()).digest())
+    shift = rotation % cells
+    return order[shift:] + order[:shift]

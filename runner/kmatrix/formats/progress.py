@@ -1,0 +1,89 @@
+"""How each record moves a sweep on, and which boot comes next."""
+
+from dataclasses import dataclass, replace
+
+from kmatrix.formats.plan import Plan, round_order
+from kmatrix.formats.records import (
+    LAUNCHER,
+    Assigned,
+    Attempt,
+    Ended,
+    Extended,
+    Progress,
+    Record,
+    Requeued,
+    Started,
+    Stopped,
+)
+
+LOSSES_TO_SET_ASIDE = 5
+LOSSES_TO_GIVE_UP = 10
+
+
+@dataclass(frozen=True)
+class Position:
+    """Where a sweep stands. `pending` is the attempt that has no outcome yet."""
+
+    plan: Plan
+    progress: Progress
+    pending: Attempt | None = None
+
+    @classmethod
+    def start(cls, plan: Plan) -> "Position":
+        return cls(plan, Progress(plan.rounds))
+
+    @property
+    def total(self) -> int:
+        return self.progress.rounds * len(self.plan.cells)
+
+    @property
+    def finished(self) -> int:
+        return int(self.progress.done, 16).bit_count()
+
+    def next_boot(self) -> tuple[int, int] | None:
+        """The round and cell to boot next, or None when the sweep is complete."""
+        plan, progress, cells = self.plan, self.progress, len(self.plan.cells)
+        rotation = plan.hosts.index(progress.host) if progress.host in plan.hosts else 0
+        done = int(progress.done, 16)
+        for number in range(progress.round, progress.rounds):
+            for cell in round_order(plan.seed, number, cells, rotation):
+                boot = number * cells + cell
+                if not (done >> boot & 1 or boot in progress.given_up or cell in progress.set_aside):
+                    return number, cell
+        return None
+
+    def after(self, record: Record) -> "Position":
+        progress, pending = self.progress, self.pending
+        match record:
+            case Attempt():
+                attempts = record.progress.attempts + 1
+                progress = replace(record.progress, round=record.round, attempts=attempts, idle_starts=0)
+                pending = record
+            case Ended() if pending:
+                progress, pending = self._ended(pending, record), None
+            case Started():
+                progress = replace(progress, idle_starts=progress.idle_starts + 1)
+            case Stopped():
+                progress = replace(progress, idle_starts=0)
+            case Extended():
+                progress = replace(progress, rounds=record.rounds)
+            case Requeued():
+                progress = replace(progress, round=0, given_up=(), set_aside=(), retries=0, losses=0)
+            case Assigned():
+                progress = replace(progress, host=record.host)
+        return Position(self.plan, progress, pending)
+
+    def _ended(self, attempt: Attempt, outcome: Ended) -> Progress:
+        progress, cells = self.progress, len(self.plan.cells)
+        boot, done = attempt.round * cells + attempt.cell, int(progress.done, 16)
+        settled = replace(progress, retries=0, losses=0)
+        if outcome.status != "failed":
+            return replace(settled, done=f"{done | 1 << boot:x}")
+        # After a jump from another cell, the outgoing kernel is as likely to be at fault.
+        losses = progress.losses + (attempt.source == LAUNCHER)
+        ever_finished = any(done >> (number * cells + attempt.cell) & 1 for number in range(progress.rounds))
+        if losses >= LOSSES_TO_SET_ASIDE and not ever_finished:
+            return replace(settled, set_aside=(*progress.set_aside, attempt.cell))
+        if losses >= LOSSES_TO_GIVE_UP:
+            return replace(settled, given_up=(*progress.given_up, boot))
+        return replace(progress, retries=progress.retries + 1, losses=losses)

@@ -1,0 +1,117 @@
+"""The kinds of record in a journal. docs/formats.md describes the order in which they come."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from kmatrix.formats.facts import Facts
+from kmatrix.formats.mitigations import State
+from kmatrix.formats.plan import Plan
+from kmatrix.formats.workloads import Result
+
+Status = Literal["ok", "unverified", "failed"]
+KexecCall = Literal["kexec_file_load", "kexec_load"]
+LAUNCHER = "launcher"
+
+
+@dataclass(frozen=True)
+class Progress:
+    """All that the next step depends on. Each attempt carries it, so that a hop reads no history.
+
+    Boots are numbered `round * cells + cell`, and `done` is their bit set in hexadecimal. No round before
+    `round` has work left. `retries` counts all losses of the boot in hand, and `losses` those that came
+    from the launcher. `idle_starts` counts the launcher's starts since the last attempt.
+    """
+
+    rounds: int
+    round: int = 0
+    attempts: int = 0
+    done: str = "0"
+    given_up: tuple[int, ...] = ()
+    set_aside: tuple[int, ...] = ()
+    retries: int = 0
+    losses: int = 0
+    idle_starts: int = 0
+    host: str = ""
+
+
+@dataclass(frozen=True)
+class Started:
+    """The launcher found work to do. `machine` tells one machine from another."""
+
+    machine: str
+    time: float = 0.0
+    cpus: int = 0
+    msrs: dict[str, int] = field(default_factory=dict)
+    microcode: str = ""
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """Written before the jump. `source` is the outgoing cell's name, or `LAUNCHER`."""
+
+    round: int
+    cell: int
+    token: str
+    source: str
+    call: KexecCall
+    progress: Progress
+    start: Started
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class Arrived:
+    """The cell is up. `problems` are the ways in which it differs from its wish."""
+
+    facts: Facts
+    states: dict[str, State]
+    problems: tuple[str, ...] = ()
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """One workload ran. `sensors` holds temperature, throttling and energy; `log` new kernel messages."""
+
+    result: Result
+    sensors: dict[str, float] = field(default_factory=dict)
+    log: str = ""
+
+
+@dataclass(frozen=True)
+class Ended:
+    """The outcome of the latest attempt. Only this record makes a boot count."""
+
+    status: Status
+    reason: str = ""
+    log: str = ""
+    time: float = 0.0
+
+
+@dataclass(frozen=True)
+class Stopped:
+    """The sweep stopped short of its end."""
+
+    reason: str
+
+
+@dataclass(frozen=True)
+class Extended:
+    """The sweep now has this many rounds in all."""
+
+    rounds: int
+
+
+@dataclass(frozen=True)
+class Requeued:
+    """What was set aside or given up is to be tried again."""
+
+
+@dataclass(frozen=True)
+class Assigned:
+    """This copy of the image belongs to the named host."""
+
+    host: str
+
+
+Record = Plan | Started | Attempt | Arrived | Measured | Ended | Stopped | Extended | Requeued | Assigned

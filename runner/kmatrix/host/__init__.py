@@ -1,0 +1,1 @@
+"""What every stage needs of the building machine: errors, processes, the cache, Debian's archive."""

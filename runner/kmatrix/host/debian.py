@@ -1,0 +1,175 @@
+"""Debian's archive, through an apt with its own state: signatures checked, the host's apt left alone."""
+
+import email
+import functools
+import os
+import re
+import time
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from kmatrix.host import cache, process
+from kmatrix.host.console import say, size, warn
+from kmatrix.host.errors import BadInput, Failure, suggest
+
+DEFAULT_SUITE = "bookworm"
+KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
+_INDEX_LIFETIME = 24 * 3600
+_NETWORK_HINT = "Check the network, or name a Debian mirror in KMATRIX_MIRROR."
+
+
+@dataclass(frozen=True)
+class Package:
+    name: str
+    version: str
+    sha256: str
+    size: int
+    depends: tuple[str, ...]
+
+
+@functools.cache
+def mirrors() -> tuple[str, str]:
+    """The main and the security mirror: the setting, else the host's, else mmdebstrap's default."""
+    main, security = os.environ.get("KMATRIX_MIRROR"), os.environ.get("KMATRIX_SECURITY_MIRROR")
+    if not main:
+        known = _host_mirrors() or _default_mirrors()
+        main, security = known["Debian"], security or known.get("Debian-Security")
+    main = main.rstrip("/")
+    return main, (security or f"{main}-security").rstrip("/")
+
+
+def _host_mirrors() -> dict[str, str]:
+    listing = process.output(["apt-get", "indextargets", "--format", "$(LABEL) $(REPO_URI)"])
+    known = dict(re.findall(r"^(Debian|Debian-Security) ((?!cdrom)\S+)$", listing, re.MULTILINE))
+    return known if "Debian" in known else {}
+
+
+def _default_mirrors() -> dict[str, str]:
+    # The hook prints the sources that mmdebstrap chose and stops it before it downloads anything.
+    hook = '--setup-hook=cat "$1/etc/apt/sources.list"; exit 1'
+    command = ["mmdebstrap", "--variant=extract", "--mode=chrootless", hook, DEFAULT_SUITE, os.devnull]
+    sources = process.run(command, check=False).stderr.decode()
+    found = {suite: uri for uri, suite in re.findall(r"(\S+://\S+) (\S+)", sources)}
+    if DEFAULT_SUITE not in found:
+        raise Failure("no Debian mirror is known on this host", "Name one in KMATRIX_MIRROR.")
+    return {"Debian": found[DEFAULT_SUITE], "Debian-Security": found.get(f"{DEFAULT_SUITE}-security", "")}
+
+
+class Archive:
+    """One suite, with its updates and security where it has them. Get one from `archive`."""
+
+    def __init__(self, suite: str) -> None:
+        if not re.fullmatch(r"[a-z][a-z-]*", suite):
+            raise BadInput(f"{suite!r} is not a Debian suite", "Use a name such as bookworm or sid.")
+        keyring = Path(os.environ.get("KMATRIX_KEYRING") or KEYRING)
+        if not keyring.is_file():
+            raise Failure(f"the keyring {keyring} is missing", "Install debian-archive-keyring.")
+        self.suite = suite
+        self.state = cache.root() / "apt" / f"{suite}-{cache.key({'mirrors': mirrors()})}"
+        self.env = {"APT_CONFIG": str(self.state / "apt.conf")}
+        with cache.locked(self.state):
+            stamp = self.state / "updated"
+            if not stamp.exists() or time.time() - stamp.stat().st_mtime > _INDEX_LIFETIME:
+                self._configure(keyring)
+                self._update(stamp)
+
+    def _configure(self, keyring: Path) -> None:
+        for folder in ("lists/partial", "archives/partial", "empty", "keys"):
+            (self.state / folder).mkdir(parents=True, exist_ok=True)
+        (self.state / "status").touch()
+        (self.state / "keys" / f"archive{keyring.suffix}").write_bytes(keyring.read_bytes())
+        paths = {
+            "Dir::Etc": "empty",
+            "Dir::Etc::Parts": "empty",
+            "Dir::Etc::SourceParts": "empty",
+            "Dir::Etc::PreferencesParts": "empty",
+            "Dir::Etc::SourceList": "sources.list",
+            "Dir::Etc::TrustedParts": "keys",
+            "Dir::State": "",
+            "Dir::State::Status": "status",
+            "Dir::Cache": "",
+        }
+        settings = {name: str(self.state / path) for name, path in paths.items()} | {
+            "APT::Architecture": "amd64",
+            "APT::Architectures": "amd64",
+            "APT::Install-Recommends": "false",
+            "APT::Sandbox::User": "root",
+            "Acquire::Languages": "none",
+            "Acquire::Retries": "2",
+            "Debug::NoLocking": "true",
+        }
+        proxies = process.output(["apt-config", "dump", "Acquire::http", "Acquire::https"])
+        lines = "".join(f'{name} "{value}";\n' for name, value in settings.items())
+        (self.state / "apt.conf").write_text(proxies + lines)
+
+    def _update(self, stamp: Path) -> None:
+        say(f"Reading Debian's {self.suite} index")
+        main, security = mirrors()
+        sources = [(main, self.suite)]
+        if "-" not in self.suite and self.suite not in ("sid", "unstable", "experimental"):
+            sources += [(main, f"{self.suite}-updates"), (security, f"{self.suite}-security")]
+        lines = (f"deb {uri} {suite} main non-free-firmware\n" for uri, suite in sources)
+        (self.state / "sources.list").write_text("".join(lines))
+        try:
+            process.run(["apt-get", "update", "--error-on=any"], env=self.env, hint=_NETWORK_HINT)
+        except Failure as failure:
+            if not any(self.state.glob(f"lists/*_{self.suite}_main_binary-amd64_Packages*")):
+                raise
+            warn(f"the {self.suite} index is old or lacks its updates, because {failure}")
+        else:
+            stamp.touch()
+
+    def packages(self, names: Iterable[str]) -> list[Package]:
+        """The newest version of each `name`, or the one in `name=version`."""
+        wanted = list(names)
+        for name in wanted:
+            if not re.fullmatch(r"[a-z0-9][a-z0-9+.-]+(=[\w.+~:-]+)?", name):
+                raise BadInput(f"{name!r} is not a Debian package name")
+        show = ["apt-cache", "show", "--no-all-versions", "-o", "APT::Cmd::Pattern-Only=true", *wanted]
+        stanzas = process.run(show, env=self.env, check=False).stdout.decode().split("\n\n")
+        found = {p.name: p for p in (_parse(stanza) for stanza in stanzas if stanza.strip())}
+        for name in wanted:
+            if name.partition("=")[0] not in found:
+                known = process.output(["apt-cache", "pkgnames", name[:4]], env=self.env).split()
+                raise BadInput(f"Debian's {self.suite} has no package {name}", suggest(name, known))
+        return [found[name.partition("=")[0]] for name in wanted]
+
+    def package(self, name: str) -> Package:
+        return self.packages([name])[0]
+
+    def closure(self, names: Iterable[str]) -> list[Package]:
+        """These packages and all that they depend on."""
+        wanted = [f"{p.name}={p.version}" for p in self.packages(names)]
+        listing = process.output(["apt-get", "install", "--simulate", *wanted], env=self.env)
+        return self.packages(sorted(map("=".join, re.findall(r"^Inst (\S+) \((\S+)", listing, re.MULTILINE))))
+
+    def download(self, package: Package) -> Path:
+        """The .deb, checked by apt against the signed index."""
+
+        def fetch(folder: Path) -> None:
+            if package.size > 5e6:
+                say(f"Downloading {package.name} {package.version} ({size(package.size)})")
+            hint = f"{_NETWORK_HINT} If the archive has moved on, delete {self.state / 'updated'}."
+            command = ["apt-get", "download", f"{package.name}={package.version}"]
+            process.run(command, cwd=folder, env=self.env, hint=hint)
+            next(folder.glob("*.deb")).rename(folder / "package.deb")
+
+        manifest = {"name": package.name, "version": package.version, "sha256": package.sha256}
+        return cache.cached("downloads", manifest, fetch) / "package.deb"
+
+
+def _parse(stanza: str) -> Package:
+    fields = email.message_from_string(stanza)
+    depends = tuple(part.split()[0] for part in fields.get("Depends", "").split(",") if part.strip())
+    return Package(fields["Package"], fields["Version"], fields["SHA256"], int(fields["Size"]), depends)
+
+
+@functools.cache
+def archive(suite: str = DEFAULT_SUITE) -> Archive:
+    return Archive(suite)
+
+
+def unpack(deb: Path, folder: Path) -> None:
+    """Lay the package's files over `folder`. None of its scripts runs."""
+    process.run(["dpkg-deb", "--extract", deb, folder])

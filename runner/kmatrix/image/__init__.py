@@ -1,0 +1,1 @@
+"""From kernels, initramfs and packs to one bootable disk image."""

@@ -1,0 +1,1 @@
+"""From workloads to the programs and read-only file systems that they need."""

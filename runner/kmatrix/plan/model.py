@@ -1,0 +1,61 @@
+"""A checked matrix: what the later stages are asked to make. Paths in it are absolute."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kmatrix.formats.mitigations import Wish
+from kmatrix.formats.plan import Analysis, Settings
+from kmatrix.plan.kernel_spec import KernelSpec
+from kmatrix.plan.workloads import WorkloadSpec
+
+
+@dataclass(frozen=True)
+class Variant:
+    """`microcode` is what the matrix gave for it, or for all variants: `debian:PACKAGE` or a path."""
+
+    name: str
+    wishes: dict[str, Wish] = field(default_factory=dict)
+    compile_out: bool = False
+    cmdline: tuple[str, ...] = ()
+    kconfig: tuple[str, ...] = ()
+    sysctls: dict[str, str] = field(default_factory=dict)
+    microcode: str = ""
+
+
+@dataclass(frozen=True)
+class Build:
+    """One compile. `removed` names the mitigations that are compiled out; `variants` share the result."""
+
+    kernel: KernelSpec
+    variants: tuple[str, ...]
+    removed: tuple[str, ...] = ()
+    kconfig: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Cell:
+    """`build` is None for a ready-made kernel."""
+
+    kernel: KernelSpec
+    variant: Variant
+    build: Build | None
+
+    @property
+    def name(self) -> str:
+        return f"{self.kernel.name}/{self.variant.name}"
+
+
+@dataclass(frozen=True)
+class Matrix:
+    path: Path
+    text: str
+    seed: int
+    rounds: int
+    quick: bool
+    hosts: tuple[str, ...]
+    launcher: KernelSpec
+    cells: tuple[Cell, ...]
+    builds: tuple[Build, ...]
+    workloads: tuple[WorkloadSpec, ...]
+    analysis: Analysis
+    settings: Settings

@@ -1,0 +1,8 @@
+"""The workloads of a matrix, checked."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class WorkloadSpec:
+    name: str

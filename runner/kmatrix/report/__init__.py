@@ -1,0 +1,1 @@
+"""From journals and samples to comparisons, and their presentation."""

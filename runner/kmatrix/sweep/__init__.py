@@ -1,0 +1,1 @@
+"""Getting an image onto a machine, and its results off again."""

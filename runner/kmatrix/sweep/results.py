@@ -1,0 +1,51 @@
+"""Opening the journal of an image, a device or a collected folder, without mounting anything."""
+
+import contextlib
+import fcntl
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from kmatrix.formats.history import History, read_history
+from kmatrix.formats.journal import Full, Journal, Unreadable
+from kmatrix.host.errors import BadInput, Failure
+
+COLLECTED_JOURNAL = "journal.bin"
+
+
+class NoJournal(BadInput):
+    """The file can be read, but is something else."""
+
+
+@contextlib.contextmanager
+def open_journal(path: Path, *, write: bool = False) -> Iterator[Journal]:
+    """With `write`, no other kmatrix can write to it, or run it, until the block ends."""
+    if path.is_dir():
+        inside = [path / name for name in (COLLECTED_JOURNAL, "sweep.img") if (path / name).exists()]
+        if not inside:
+            raise BadInput(f"{path} is a folder with no results", "Give an image, or what `collect` wrote.")
+        path = inside[0]
+    if path.exists() and not (path.is_file() or path.is_block_device()):
+        raise NoJournal(f"{path} is neither a file nor a disk")
+    try:
+        descriptor = os.open(path, os.O_RDWR if write else os.O_RDONLY)
+    except OSError as error:
+        hint = "A disk can usually be opened only by root." if path.is_block_device() else ""
+        raise BadInput(f"cannot open {path}: {error.strerror}", hint) from None
+    try:
+        if write:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield Journal(descriptor)
+    except BlockingIOError:
+        raise Failure(f"another kmatrix is using {path}", "Wait for it to end, or stop it.") from None
+    except Unreadable as error:
+        raise NoJournal(f"cannot read {path}: {error}", "Give an image that `kmatrix build` made.") from None
+    except Full:
+        raise Failure(f"the results partition of {path} is full", "Collect it, and build anew.") from None
+    finally:
+        os.close(descriptor)
+
+
+def load_history(path: Path) -> History:
+    with open_journal(path) as journal:
+        return read_history(journal)
