@@ -1,8 +1,248 @@
-"""A `[kernels.NAME]` table, checked."""
+"""A `[kernels.NAME]` table, checked. Nothing is downloaded or unpacked here."""
 
-from dataclasses import dataclass
+import os
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from kmatrix.host.errors import BadInput, suggest
+
+CONFIGURATIONS = ("qemu", "metal", "defconfig")
+KCONFIG_LINE = re.compile(r'CONFIG_(\w+)=("(?:[^"\\\n]|\\.)*"|[\w-]+)|# CONFIG_(\w+) is not set', re.ASCII)
+
+_SOURCE_FORMS = 'Use "debian:[SUITE/]PACKAGE", "kernel.org:VERSION", "git:URL#REF", a tarball or a folder.'
+_BINARY_FORMS = 'Use "debian:[SUITE/]PACKAGE", "host", a bzImage, a .deb or a list of .deb files.'
+_DEBIAN = re.compile(r"debian:(?:([a-z][a-z-]*)/)?([a-z0-9][a-z0-9+.-]+(?:=[\w.+~:-]+)?)")
+_KERNEL_ORG = re.compile(r"kernel\.org:v?(\d+\.\d+(?:\.\d+){0,2})")
+# These decide where a build goes and what it is called, which the cache has to know.
+_OWN_VARIABLES = re.compile(r"O|M|ARCH|LOCALVERSION|KERNELRELEASE|KCONFIG_CONFIG|KBUILD_(OUTPUT|BUILD_\w+)")
+_TOOLCHAIN_KEYS = {"CC": "compiler", "LLVM": "llvm"}
+
+
+class ToolchainTable(BaseModel):
+    """What compiles this kernel, where the host's gcc will not do."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    compiler: str = Field("", description="The C compiler, such as gcc-9: a name or a path.")
+    binutils: str = Field("", description="A folder that holds as, ld, objcopy and the rest.")
+    llvm: bool | str = Field(False, description="Kbuild's LLVM=: true, a suffix such as -16, or a folder.")
+    make: dict[str, str] = Field({}, description="Further variables for make, such as KCFLAGS.")
+    wrapper: str = Field("", description="Put before the compiler: ccache, distcc. It changes no cache key.")
+
+
+class KernelTable(BaseModel):
+    """One source tree or one ready-made binary."""
+
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+    source: str | None = Field(None, description=f"A tree to compile. {_SOURCE_FORMS}")
+    binary: str | list[str] | None = Field(None, description=f"A ready-made kernel. {_BINARY_FORMS}")
+    modules: str | None = Field(None, description="The lib/modules/RELEASE folder of a bare bzImage.")
+    config: str | None = Field(None, description="qemu, metal (the default), defconfig, host or a path.")
+    kconfig: list[str] = Field([], description="Options for every variant, such as CONFIG_HZ_1000=y.")
+    patches: list[str] = Field([], description="Patch files, applied in order with -p1.")
+    toolchain: ToolchainTable | None = None
+
+
+@dataclass(frozen=True)
+class DebianPackage:
+    """An empty `suite` is the default one. `name` may end in `=VERSION`."""
+
+    suite: str
+    name: str
+
+
+@dataclass(frozen=True)
+class KernelOrg:
+    version: str
+
+
+@dataclass(frozen=True)
+class Git:
+    url: str
+    ref: str
+
+
+@dataclass(frozen=True)
+class Tarball:
+    path: Path
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+
+@dataclass(frozen=True)
+class DebFiles:
+    paths: tuple[Path, ...]
+
+
+@dataclass(frozen=True)
+class BzImage:
+    path: Path
+    modules: Path | None = None
+
+
+@dataclass(frozen=True)
+class Host:
+    """The running kernel."""
+
+
+Source = DebianPackage | KernelOrg | Git | Tarball | Folder
+Binary = DebianPackage | DebFiles | BzImage | Host
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    """`llvm` is the value of Kbuild's LLVM variable, or empty."""
+
+    compiler: str = ""
+    binutils: Path | None = None
+    llvm: str = ""
+    make: tuple[tuple[str, str], ...] = ()
+    wrapper: str = ""
 
 
 @dataclass(frozen=True)
 class KernelSpec:
+    """One of `source` and `binary` is set. `text` is that value as the matrix gave it."""
+
     name: str
+    text: str
+    source: Source | None = None
+    binary: Binary | None = None
+    config: str | Path = "metal"
+    kconfig: tuple[str, ...] = ()
+    patches: tuple[Path, ...] = ()
+    toolchain: Toolchain = field(default_factory=Toolchain)
+
+    @property
+    def ready_made(self) -> bool:
+        return self.binary is not None
+
+
+def kernel_spec(name: str, table: KernelTable, folder: Path) -> KernelSpec:
+    """Relative paths are taken from `folder`, which holds the matrix file."""
+    key = f"kernels.{name}"
+    if table.binary is not None and table.source is None:
+        for setting in ("config", "kconfig", "patches", "toolchain"):
+            if getattr(table, setting):
+                hint = "Remove it, or give a source in place of the binary."
+                raise BadInput(f"{key}.{setting}: a ready-made kernel is not compiled", hint)
+        texts = [table.binary] if isinstance(table.binary, str) else table.binary
+        spec = KernelSpec(name, ", ".join(texts), binary=_binary(key, texts, table.modules, folder))
+    elif table.source is not None and table.binary is None:
+        spec = KernelSpec(
+            name,
+            table.source,
+            source=_source(f"{key}.source", table.source, folder),
+            config=_config(f"{key}.config", "metal" if table.config is None else table.config, folder),
+            kconfig=tuple(_kconfig_line(f"{key}.kconfig", line) for line in table.kconfig),
+            patches=tuple(_file(f"{key}.patches", patch, folder) for patch in table.patches),
+            toolchain=_toolchain(f"{key}.toolchain", table.toolchain or ToolchainTable(), folder),
+        )
+    else:
+        hint = 'For example source = "debian:linux-source-6.12", or binary = "debian:linux-image-amd64".'
+        raise BadInput(f"{key} needs exactly one of source and binary", hint)
+    if table.modules is not None and not isinstance(spec.binary, BzImage):
+        raise BadInput(f"{key}.modules goes only with a bare bzImage", "Other kernels bring their own.")
+    return spec
+
+
+def _source(key: str, text: str, folder: Path) -> Source:
+    if debian := _DEBIAN.fullmatch(text):
+        return DebianPackage(debian[1] or "", debian[2])
+    if release := _KERNEL_ORG.fullmatch(text):
+        # The first release of a series is 6.12 there, never 6.12.0.
+        return KernelOrg(re.sub(r"^(\d+\.\d+)\.0$", r"\1", release[1]))
+    if text.startswith("kernel.org:") and "-rc" in text:
+        raise BadInput(f"{key}: kernel.org lists no checksums of release candidates", 'Use "git:URL#TAG".')
+    if git := re.fullmatch(r"git:([^#\0-][^#\0]*)(?:#([\w][\w./+-]*))?", text):
+        url = f"git:{git[1]}" if git[1].startswith("//") else git[1]
+        remote = re.match(r"[^/]+:", url)
+        return Git(url if remote else str(_path(key, url, folder)), git[2] or "HEAD")
+    path = _path(key, text, folder, _SOURCE_FORMS)
+    if path.suffix == ".deb":
+        raise BadInput(f"{key}: {path} is a package", "Give it as binary, or unpack the tarball in it.")
+    return Folder(path) if path.is_dir() else Tarball(path)
+
+
+def _binary(key: str, texts: list[str], modules: str | None, folder: Path) -> Binary:
+    if texts == ["host"]:
+        return Host()
+    if len(texts) == 1 and (debian := _DEBIAN.fullmatch(texts[0])):
+        return DebianPackage(debian[1] or "", debian[2])
+    paths = tuple(_file(f"{key}.binary", text, folder, _BINARY_FORMS) for text in texts)
+    if paths and all(path.suffix.lower() == ".deb" for path in paths):
+        return DebFiles(paths)
+    if len(paths) != 1:
+        raise BadInput(f"{key}.binary: a list has to name .deb files", _BINARY_FORMS)
+    return BzImage(paths[0], None if modules is None else _folder(f"{key}.modules", modules, folder))
+
+
+def _config(key: str, text: str, folder: Path) -> str | Path:
+    names = (*CONFIGURATIONS, "host")
+    return text if text in names else _file(key, text, folder, suggest(text, names))
+
+
+def _kconfig_line(key: str, line: str) -> str:
+    if not KCONFIG_LINE.fullmatch(line.strip()):
+        hint = 'Write CONFIG_NAME=y, =m, =n, a number or a "string".'
+        raise BadInput(f"{key}: {line!r} is not a Kconfig line", hint)
+    return line.strip()
+
+
+def _toolchain(key: str, table: ToolchainTable, folder: Path) -> Toolchain:
+    for name, value in table.make.items():
+        if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) or not value.isprintable():
+            raise BadInput(f"{key}.make: {name!r} = {value!r} is not a make variable")
+        if name in _TOOLCHAIN_KEYS:
+            raise BadInput(f"{key}.make.{name} has a key of its own", f"Use {key}.{_TOOLCHAIN_KEYS[name]}.")
+        if _OWN_VARIABLES.fullmatch(name):
+            raise BadInput(f"{key}.make.{name} is set by kmatrix", "Remove it.")
+    for setting in ("compiler", "llvm", "wrapper"):
+        if not str(getattr(table, setting)).isprintable():
+            raise BadInput(f"{key}.{setting} holds a control character")
+    if isinstance(table.llvm, bool):
+        llvm = "1" if table.llvm else ""
+    elif re.fullmatch(r"-[\w.]+|1?", table.llvm):
+        llvm = table.llvm
+    else:
+        llvm = f"{_folder(f'{key}.llvm', table.llvm, folder)}/"
+    compiler = table.compiler
+    return Toolchain(
+        compiler=str(_file(f"{key}.compiler", compiler, folder)) if "/" in compiler else compiler,
+        binutils=_folder(f"{key}.binutils", table.binutils, folder) if table.binutils else None,
+        llvm=llvm,
+        make=tuple(sorted(table.make.items())),
+        wrapper=table.wrapper,
+    )
+
+
+def _path(key: str, text: str, folder: Path, hint: str = "") -> Path:
+    if not text or "\0" in text:
+        raise BadInput(f"{key}: {text!r} is not a path", hint)
+    path = folder.absolute() / os.path.expanduser(text)
+    if os.path.exists(path):
+        return path
+    if re.match(r"[\w.]+:", text):
+        raise BadInput(f"{key}: {text!r} is not understood", hint)
+    raise BadInput(f"{key}: {path} does not exist", hint or "Paths are relative to the matrix file.")
+
+
+def _file(key: str, text: str, folder: Path, hint: str = "") -> Path:
+    path = _path(key, text, folder, hint)
+    if not path.is_file():
+        raise BadInput(f"{key}: {path} is not a file", hint)
+    return path
+
+
+def _folder(key: str, text: str, folder: Path) -> Path:
+    path = _path(key, text, folder)
+    if not path.is_dir():
+        raise BadInput(f"{key}: {path} is not a folder")
+    return path
