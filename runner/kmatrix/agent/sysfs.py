@@ -1,0 +1,48 @@
+"""The kernel's small text files. Which of them exist differs with every kernel and machine."""
+
+import os
+
+CPU = "/sys/devices/system/cpu"
+
+
+def read(path: str) -> str:
+    """Empty where the file is missing or refuses to be read."""
+    try:
+        with open(path, "rb") as file:
+            return file.read().decode(errors="replace").strip()
+    except OSError:
+        return ""
+
+
+def write(path: str, text: str) -> bool:
+    """Whether the kernel took it."""
+    try:
+        with open(os.open(path, os.O_WRONLY), "wb", buffering=0) as file:
+            file.write(text.encode())
+    except OSError:
+        return False
+    return True
+
+
+def children(folder: str, prefix: str = "") -> list[str]:
+    try:
+        return sorted(f"{folder}/{name}" for name in os.listdir(folder) if name.startswith(prefix))
+    except OSError:
+        return []
+
+
+def cpus(which: str) -> list[int]:
+    """`which` is online or present."""
+    ranges = (part.split("-") for part in read(f"{CPU}/{which}").split(",") if part)
+    return [cpu for ends in ranges for cpu in range(int(ends[0]), int(ends[-1]) + 1)]
+
+
+def fields(path: str) -> dict[str, str]:
+    """The first paragraph of a file of `name: value` lines."""
+    pairs = (line.partition(":") for line in read(path).partition("\n\n")[0].splitlines())
+    return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def parameters() -> dict[str, str]:
+    """The kernel's command line. Of a repeated parameter, the last counts."""
+    return {name: value for name, _, value in (word.partition("=") for word in read("/proc/cmdline").split())}

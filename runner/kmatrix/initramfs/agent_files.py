@@ -1,0 +1,27 @@
+"""The part of this package that goes into an image, and what it needs of Python."""
+
+import ast
+from pathlib import Path
+
+from kmatrix.host.resources import PACKAGE
+
+
+def agent_sources() -> list[Path]:
+    shared = (path for folder in ("agent", "formats") for path in (PACKAGE / folder).rglob("*.py"))
+    return [PACKAGE / "__init__.py", *sorted(shared)]
+
+
+def imported_modules(source: Path) -> set[str]:
+    names: set[str] = set()
+    for node in ast.walk(ast.parse(source.read_bytes())):
+        if isinstance(node, ast.Import):
+            names.update(alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names.add(node.module)
+    return names
+
+
+def standard_modules() -> list[str]:
+    """The modules of the standard library that the agent imports itself."""
+    names = {name for source in agent_sources() for name in imported_modules(source)}
+    return sorted(name for name in names if name.partition(".")[0] != "kmatrix")
