@@ -6,11 +6,41 @@ from typing import Literal
 from kmatrix.formats.blob import Blob
 
 Better = Literal["lower", "higher"]
+WALL = "wall"
+FILES = "/workloads"
+WORK = "/tmp/work"
+
+
+@dataclass(frozen=True)
+class Declared:
+    """A metric that a workload has to yield. `pattern` takes it from the output with its one group."""
+
+    unit: str
+    better: Better
+    pattern: str = ""
+
+
+@dataclass(frozen=True)
+class Steps:
+    """Shell commands. `before`, `command` and `after` make one run, of which only `command` is timed."""
+
+    command: tuple[str, ...] = ()
+    setup: str = ""
+    ready: str = ""
+    before: str = ""
+    after: str = ""
+    teardown: str = ""
+    warmup: int = 0
+    repeat: int = 1
 
 
 @dataclass(frozen=True)
 class Workload:
-    """`timeout` bounds all steps together, in seconds. `record_size` bounds the result, in bytes."""
+    """`timeout` bounds all steps together, in seconds. `record_size` bounds the result, in bytes.
+
+    `memory` and `scratch` are the bytes that it needs of each; with `scratch` it works on the disk.
+    `metrics` have to appear; with `closed`, no others are kept. `packages` are the versions in its pack.
+    """
 
     name: str
     timeout: float
@@ -18,6 +48,13 @@ class Workload:
     memory: int = 0
     scratch: int = 0
     pack: Blob | None = None
+    steps: Steps = Steps()
+    parameters: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, Declared] = field(default_factory=dict)
+    closed: bool = False
+    user: Literal["root", "nobody"] = "root"
+    cache: Literal["warm", "cold"] = "warm"
+    packages: dict[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

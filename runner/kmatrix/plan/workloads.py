@@ -1,8 +1,227 @@
-"""The workloads of a matrix, checked."""
+"""The workloads of a matrix, checked. Nothing is downloaded or compiled here."""
 
+import fnmatch
+import math
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from kmatrix.formats.workloads import WALL, Declared, Steps, Workload
+from kmatrix.host.console import warn
+from kmatrix.host.errors import BadInput, suggest
+from kmatrix.host.resources import resource
+from kmatrix.plan.workload_table import MetricTable, Parameter, WorkloadTable, evaluate
+
+__all__ = ["WorkloadSpec", "WorkloadTable", "built_in", "workload_specs"]
+
+MANIFEST = "workload.toml"
+NAME = re.compile(r"\w[\w.+-]{0,63}")
+_REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w,.-]+\])?\s*([<>=!~]=?\s*[\w.*+!]+\s*,?\s*)*", re.ASCII)
+_DEFAULT_SPACE_MB = 1000
+_RANGES = {
+    "warmup": (0, 100_000),
+    "repeat": (1, 100_000),
+    "timeout": (0.1, 30 * 86400),
+    "memory_mb": (0, 1e8),
+    "space_mb": (0, 1e7),
+    "record_kb": (16, 4096),
+}
 
 
 @dataclass(frozen=True)
 class WorkloadSpec:
+    """`workload` is what the agent will be told, less its pack. `table` has every key settled."""
+
     name: str
+    workload: Workload
+    table: WorkloadTable
+    files: tuple[Path, ...] = ()
+
+
+def built_in() -> dict[str, Path]:
+    return {p.parent.name: p.parent for p in sorted(resource("runner/workloads").glob(f"*/{MANIFEST}"))}
+
+
+def workload_specs(
+    names: Sequence[str], tables: Mapping[str, WorkloadTable], folder: Path, quick: bool
+) -> tuple[WorkloadSpec, ...]:
+    """The workloads in `names`. Paths in `tables` are relative to `folder`."""
+    known = [*built_in(), *tables]
+    if not names:
+        raise BadInput("workloads is empty", 'Name at least one, such as "syscall".')
+    for name in names:
+        if name not in known:
+            raise BadInput(f"workloads: there is no workload {name!r}", suggest(name, known))
+        if names.count(name) > 1:
+            raise BadInput(f"workloads: {name} is listed twice", "To run it more often, set its repeat.")
+    specs = {
+        n: _spec(n, tables.get(n, WorkloadTable()), folder, quick) for n in dict.fromkeys([*names, *tables])
+    }
+    for name in specs:
+        if name not in names:
+            warn(f"[workload.{name}] will not run, because workloads does not list it")
+    return tuple(specs[name] for name in names)
+
+
+def _spec(name: str, own: WorkloadTable, folder: Path, quick: bool) -> WorkloadSpec:
+    where = f"workload.{name}"
+    if not NAME.fullmatch(name):
+        raise BadInput(f"{where}: this is not a usable name", "Use up to 64 letters, digits and . _ + -")
+    home = _home(name, own, folder)
+    base = _manifest(home / MANIFEST) if home else WorkloadTable()
+    changes = {key: getattr(own, key) for key in own.model_fields_set} | {
+        "metric": base.metric | own.metric,
+        "parameters": _parameters(where, base, own, quick),
+        **{key: getattr(base, key) + getattr(own, key) for key in ("debian", "python", "unpack")},
+    }
+    table = base.model_copy(update=changes)
+    files = [p for p in sorted(home.iterdir()) if p.name not in (".git", "__pycache__")] if home else []
+    files += [_path(where, "files", home or folder, path) for path in base.files]
+    files += [_path(where, "files", folder, path) for path in own.files]
+    _check(where, table, files)
+    return WorkloadSpec(name, _workload(name, table), table, tuple(files))
+
+
+def _path(where: str, key: str, folder: Path, text: str) -> Path:
+    try:
+        path = (folder / Path(text).expanduser()).resolve(strict=True)
+    except (OSError, ValueError, RuntimeError):
+        raise BadInput(f"{where}.{key}: {text} does not exist", f"Paths start from {folder}.") from None
+    return path
+
+
+def _home(name: str, own: WorkloadTable, folder: Path) -> Path | None:
+    """The folder whose manifest `own` changes, if any."""
+    where, ours = f"workload.{name}", built_in()
+    if own.like and own.folder:
+        raise BadInput(f"{where} has both like and folder", "Keep one of them.")
+    if own.folder:
+        home = _path(where, "folder", folder, own.folder)
+        if not (home / MANIFEST).is_file():
+            raise BadInput(f"{where}.folder: {home} has no {MANIFEST}", "For plain files, use files = [...].")
+        return home
+    if own.like:
+        if own.like not in ours:
+            raise BadInput(f"{where}.like: {own.like!r} is not built in", suggest(own.like, ours))
+        return ours[own.like]
+    if "command" in own.model_fields_set:
+        return None
+    if name not in ours:
+        raise BadInput(f"{where} has no command, folder or like, and is not built in", suggest(name, ours))
+    return ours[name]
+
+
+def _manifest(path: Path) -> WorkloadTable:
+    try:
+        table = WorkloadTable.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except ValidationError as error:
+        first = error.errors()[0]
+        key = ".".join(map(str, first["loc"]))
+        if first["type"] != "extra_forbidden":
+            raise BadInput(f"{path}: {key}: {first['msg']}") from None
+        keys = (MetricTable if len(first["loc"]) > 1 else WorkloadTable).model_fields
+        raise BadInput(f"{path}: unknown key {key}", suggest(str(first["loc"][-1]), keys)) from None
+    except (ValueError, RecursionError) as error:
+        raise BadInput(f"{path} is not TOML in UTF-8: {error}") from None
+    if table.like or table.folder:
+        raise BadInput(f"{path}: like and folder belong in the matrix, not in a manifest")
+    return table
+
+
+def _parameters(where: str, base: WorkloadTable, own: WorkloadTable, quick: bool) -> dict[str, Parameter]:
+    # A manifest says which parameters there are, unless the table brings steps that may read new ones.
+    extended = own.model_fields_set & {"command", "setup", "ready", "before", "after", "teardown"}
+    known = (own.parameters if extended else {}) | base.parameters
+    for key, values in (("parameters", known | own.parameters), ("quick", base.quick | own.quick)):
+        for name, value in values.items():
+            if name not in known:
+                raise BadInput(f"{where}.{key}: there is no parameter {name}", suggest(name, known))
+            if not re.fullmatch(r"[a-z][a-z0-9_]*", name):
+                hint = "It becomes a shell variable: use lower-case letters, digits and _."
+                raise BadInput(f"{where}.{key}: {name!r} is not a usable name", hint)
+            kind = type(known[name])
+            if type(value) is not kind and (kind, type(value)) != (float, int):
+                raise BadInput(f"{where}.{key}.{name} is {value!r}", f"Give a value like {known[name]!r}.")
+    layers = [base.parameters, base.quick if quick else {}, own.parameters, own.quick if quick else {}]
+    return {name: value for layer in layers for name, value in layer.items()}
+
+
+def _check(where: str, table: WorkloadTable, files: Sequence[Path]) -> None:
+    if not "".join(table.command).strip():
+        raise BadInput(f"{where}.command is empty")
+    for key, value in table:
+        texts = value.values() if isinstance(value, dict) else value if isinstance(value, list) else [value]
+        if any(isinstance(text, str) and ("\0" in text or len(text) > 30_000) for text in texts):
+            raise BadInput(f"{where}.{key} holds a NUL or is over 30,000 characters", "Put it in a file.")
+    if table.cache == "cold" and table.storage != "disk":
+        raise BadInput(f"{where}.cache: files in memory cannot be cold", 'Add storage = "disk".')
+    if table.oldest_kernel and not re.fullmatch(r"\d{1,3}(\.\d{1,4}){0,2}", table.oldest_kernel):
+        raise BadInput(f"{where}.oldest_kernel is not a version", 'Write it like "5.1".')
+    if table.program and not (NAME.fullmatch(table.program) and any(p.suffix == ".c" for p in files)):
+        raise BadInput(f"{where}.program needs a plain name, and C files in the folder or in files")
+    for requirement in table.python:
+        if not _REQUIREMENT.fullmatch(requirement):
+            raise BadInput(f"{where}.python: {requirement!r} is not a package", "Use NAME or NAME==VERSION.")
+    names = [path.name for path in files]
+    if twice := next((name for name in names if names.count(name) > 1), None):
+        raise BadInput(f"{where}.files: two files are called {twice}", "They all go into one folder.")
+
+
+def _metrics(where: str, table: WorkloadTable) -> dict[str, Declared]:
+    declared = {WALL: Declared("s", "lower")} if table.wall else {}
+    for name, metric in table.metric.items():
+        if name == WALL or not NAME.fullmatch(name):
+            hint = f"Use up to 64 letters, digits and . _ + -, and leave {WALL} to the command's wall time."
+            raise BadInput(f"{where}.metric: {name!r} is not a usable name", hint)
+        try:
+            if metric.pattern and re.compile(metric.pattern).groups != 1:
+                raise re.error("it needs exactly one (group), around the number")
+        except (re.error, OverflowError, RecursionError) as error:
+            raise BadInput(f"{where}.metric.{name}.pattern: {error}") from None
+        declared[name] = Declared(metric.unit, metric.better, metric.pattern)
+    picked: set[str] = set()
+    for wish in table.metrics:
+        if not (matches := fnmatch.filter(declared, wish)):
+            hint = suggest(wish, declared) if table.metric else f"Declare it in [{where}.metric.{wish}]."
+            raise BadInput(f"{where}.metrics: there is no metric {wish!r}", hint)
+        picked.update(matches)
+    return {name: metric for name, metric in declared.items() if name in picked or not picked}
+
+
+def _workload(name: str, table: WorkloadTable) -> Workload:
+    where = f"workload.{name}"
+    numbers = {}
+    for key, (low, high) in _RANGES.items():
+        try:
+            numbers[key] = evaluate(getattr(table, key), table.parameters)
+        except ValueError as error:
+            raise BadInput(f"{where}.{key}: {error}", "Write a plain number, with no unit.") from None
+        if not low <= numbers[key] <= high:
+            raise BadInput(f"{where}.{key} is {numbers[key]:g}", f"It can be from {low:g} to {high:,.0f}.")
+    on_disk = table.storage == "disk"
+    # ext4's journal, inode tables and reserve take their share of the scratch area.
+    scratch = (numbers["space_mb"] or _DEFAULT_SPACE_MB) * 1.25 + 64 if on_disk else 0
+    return Workload(
+        name=name,
+        timeout=numbers["timeout"],
+        record_size=int(numbers["record_kb"] * 1024),
+        memory=int((numbers["memory_mb"] + (0 if on_disk else numbers["space_mb"])) * 1e6),
+        scratch=math.ceil(scratch * 1e6 / 2**20) * 2**20,
+        steps=Steps(
+            command=(table.command,) if isinstance(table.command, str) else tuple(table.command),
+            **{key: getattr(table, key) for key in ("setup", "ready", "before", "after", "teardown")},
+            warmup=int(numbers["warmup"]),
+            repeat=int(numbers["repeat"]),
+        ),
+        parameters={
+            k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in table.parameters.items()
+        },
+        metrics=_metrics(where, table),
+        closed=bool(table.metrics),
+        user=table.user,
+        cache=table.cache,
+    )

@@ -1,0 +1,1 @@
+"""Running one workload: its place, its processes and what it prints."""

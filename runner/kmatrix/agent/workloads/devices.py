@@ -1,0 +1,48 @@
+"""Stretches of the image as block devices."""
+
+import contextlib
+import fcntl
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from kmatrix.formats.blob import Blob
+
+_LOOP_SET_FD, _LOOP_CLR_FD, _LOOP_SET_STATUS64 = 0x4C00, 0x4C01, 0x4C04
+_LOOP_SET_DIRECT_IO, _LOOP_SET_BLOCK_SIZE, _LOOP_CTL_GET_FREE = 0x4C08, 0x4C09, 0x4C82
+_LOOP_INFO64 = struct.Struct("=24xQQ192x")  # only the offset and the size limit are set
+
+
+def partition(disk: str, blob: Blob) -> str | None:
+    """The partition of `disk` that is just this stretch, if the kernel knows one."""
+    number = os.stat(disk).st_rdev
+    for start in Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").glob("*/start"):
+        sectors = int(start.read_text()), int(start.with_name("size").read_text())
+        if (sectors[0] * 512, sectors[1] * 512) == (blob.offset, blob.size):
+            return f"/dev/{start.parent.name}"
+    return None
+
+
+@contextlib.contextmanager
+def loop(disk: str, blob: Blob, writable: bool) -> Iterator[tuple[str, bool]]:
+    """A loop device that cannot reach outside `blob`, and whether it bypasses the disk's page cache."""
+    mode = "r+b" if writable else "rb"
+    with open("/dev/loop-control", "rb") as control:
+        path = f"/dev/loop{fcntl.ioctl(control, _LOOP_CTL_GET_FREE)}"
+    with open(path, mode, buffering=0) as device:
+        with open(disk, mode, buffering=0) as backing:
+            fcntl.ioctl(device, _LOOP_SET_FD, backing.fileno())
+        try:
+            fcntl.ioctl(device, _LOOP_SET_STATUS64, _LOOP_INFO64.pack(blob.offset, blob.size))
+            direct = False
+            if writable:
+                with contextlib.suppress(OSError):  # from 4.14 on; a disk with 4 KiB sectors needs it
+                    fcntl.ioctl(device, _LOOP_SET_BLOCK_SIZE, 4096)
+                with contextlib.suppress(OSError):
+                    fcntl.ioctl(device, _LOOP_SET_DIRECT_IO, 1)
+                    direct = True
+            yield path, direct
+        finally:
+            with contextlib.suppress(OSError):
+                fcntl.ioctl(device, _LOOP_CLR_FD)
