@@ -1,0 +1,89 @@
+"""The `newc` kind of cpio archive, which is the one that the kernel unpacks."""
+
+import os
+import posixpath
+import re
+import stat
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+
+from kmatrix.initramfs.files import File, Files, absolute, real_path
+
+MAGIC = (b"070701", b"070702")
+_HEADER = re.compile(rb"07070[12]" + rb"([0-9a-fA-F]{8})" * 13)
+_PADDING = re.compile(rb"\0*")
+_END = "TRAILER!!!"
+
+
+def unpack(archive: bytes) -> Files:
+    """The files of one archive, or of several joined. Raises ValueError, saying what is wrong."""
+    files: Files = {}
+    links: dict[tuple[int, int, int], list[str]] = {}
+    at, name = 0, ""
+    while at < len(archive):
+        if not (header := _HEADER.match(archive, at)):
+            if name == _END:
+                raise ValueError(f"something that is no plain archive follows its end, at byte {at}")
+            raise ValueError(f"it is damaged or cut short at byte {at}")
+        inode, mode, user, group, count, mtime, size, *rest = (int(field, 16) for field in header.groups())
+        disk_major, disk_minor, major, minor, name_size, _ = rest
+        name = os.fsdecode(archive[header.end() : header.end() + name_size].partition(b"\0")[0])
+        start = _aligned(header.end() + name_size)
+        at = _aligned(start + size)
+        if name == _END:
+            links = {}
+            at = _PADDING.match(archive, at).end()  # type: ignore[union-attr]  # matches everywhere
+            continue
+        file = File(mode, archive[start : start + size], (major, minor), (user, group), mtime)
+        path = _place(files, absolute(name))
+        names = [path]
+        if count > 1 and stat.S_ISREG(mode):
+            # Of a file's names, any one may come with the contents.
+            known = links.setdefault((disk_major, disk_minor, inode), [])
+            if size:
+                names += known
+            elif known:
+                file = files[known[0]]
+            known.append(path)
+        files.update(dict.fromkeys(names, file))
+    if name != _END:
+        raise ValueError("it is cut short")
+    files.pop("/", None)
+    return files
+
+
+def pack(files: Files) -> bytes:
+    """One archive in which folders come before what they hold, as the kernel needs."""
+    counts = Counter(id(file) for file in files.values())
+    inodes: dict[int, int] = {}
+    parts: list[bytes] = []
+    for path, file in sorted(files.items()):
+        count = counts[id(file)] if stat.S_ISREG(file.mode) else 1
+        repeated = count > 1 and id(file) in inodes
+        inode = inodes.setdefault(id(file), len(inodes) + 1)
+        parts += _record(path[1:], replace(file, data=b"") if repeated else file, inode, count)
+    return b"".join([*parts, *_record(_END, File(0), 0, 1)])
+
+
+def _place(files: Files, path: str) -> str:
+    """Where a member lands, links among its folders followed. Folders not listed so far are made."""
+    folder = "/"
+    for part in path.split("/")[1:-1]:
+        folder = posixpath.join(folder, part)
+        if stat.S_ISLNK(files.setdefault(folder, File(stat.S_IFDIR | 0o755)).mode):
+            folder = real_path(files, folder) or folder
+    return posixpath.join(folder, posixpath.basename(path))
+
+
+def _aligned(offset: int) -> int:
+    return offset + -offset % 4
+
+
+def _record(name: str, file: File, inode: int, count: int) -> Iterator[bytes]:
+    encoded = os.fsencode(name) + b"\0"
+    fields = (inode, file.mode, *file.owner, count, file.mtime, len(file.data), 0, 0, *file.device)
+    header = MAGIC[0] + b"".join(b"%08x" % field for field in (*fields, len(encoded), 0)) + encoded
+    for part in (header, file.data):
+        yield part
+        yield bytes(-len(part) % 4)
