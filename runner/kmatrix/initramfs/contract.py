@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kmatrix.initramfs.agent_files import standard_modules
-from kmatrix.initramfs.files import Files, read_folder, real_path, regular_file
+from kmatrix.initramfs.files import File, Files, read_folder, real_path, regular_file
 from kmatrix.initramfs.linking import needs
 
 OLDEST_KERNEL = (4, 15)
@@ -25,7 +25,7 @@ PROGRAMS = (
 # Run by path: the one by /init and the agent, the other by the kernel.
 FIXED_PATHS = ("/bin/sh", "/sbin/modprobe")
 # The kernel opens the console before /init can mount a /dev.
-DEVICES = {"/dev/console": (5, 1)}
+DEVICE_NODES = {"/dev": File(stat.S_IFDIR | 0o755), "/dev/console": File(stat.S_IFCHR | 0o600, device=(5, 1))}
 # Mount points, and where kmatrix lays its own files: there the kernel would put an empty folder in the
 # place of a link.
 FOLDERS = ("/dev", "/etc", "/proc", "/sys", "/usr", "/usr/lib")
@@ -76,9 +76,10 @@ def breaches(files: Files) -> list[str]:
 
 def missing_devices(files: Files) -> list[str]:
     return [
-        f"the device node {path} is missing (character device {number[0]}:{number[1]})"
-        for path, number in DEVICES.items()
-        if _kind(files, path) != stat.S_IFCHR or files[path].device != number
+        f"the device node {path} is missing (character device {node.device[0]}:{node.device[1]})"
+        for path, node in DEVICE_NODES.items()
+        if stat.S_ISCHR(node.mode)
+        and (_kind(files, path) != stat.S_IFCHR or files[path].device != node.device)
     ]
 
 
