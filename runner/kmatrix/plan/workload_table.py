@@ -5,9 +5,10 @@ import operator
 from collections.abc import Mapping
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import Field
 
 from kmatrix.formats.workloads import Better
+from kmatrix.plan.document import Strict
 
 Parameter = bool | int | float | str
 Formula = int | float | str
@@ -15,20 +16,16 @@ Formula = int | float | str
 _OPERATORS = {ast.Add: operator.add, ast.Sub: operator.sub, ast.Mult: operator.mul, ast.Div: operator.truediv}
 
 
-class MetricTable(BaseModel):
+class MetricTable(Strict):
     """A metric that the workload has to yield."""
-
-    model_config = ConfigDict(extra="forbid", strict=True)
 
     unit: str = Field(description="Such as ms or requests/s.", min_length=1, max_length=32)
     better: Better
     pattern: str = Field("", description="A regular expression whose one group is the value in the output.")
 
 
-class WorkloadTable(BaseModel):
+class WorkloadTable(Strict):
     """A workload of one's own, or changes to a built-in one."""
-
-    model_config = ConfigDict(extra="forbid", strict=True)
 
     like: str = Field("", description="A built-in workload to start from, under a new name.")
     folder: str = Field("", description="A folder with a workload.toml to start from.")

@@ -3,23 +3,21 @@
 import fnmatch
 import math
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-from pydantic import ValidationError
 
 from kmatrix.formats.workloads import WALL, Declared, Steps, Workload
 from kmatrix.host.console import warn
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.host.resources import resource
-from kmatrix.plan.workload_table import MetricTable, Parameter, WorkloadTable, evaluate
+from kmatrix.plan import document
+from kmatrix.plan.workload_table import Parameter, WorkloadTable, evaluate
 
 __all__ = ["WorkloadSpec", "WorkloadTable", "built_in", "workload_specs"]
 
 MANIFEST = "workload.toml"
-NAME = re.compile(r"\w[\w.+-]{0,63}")
+NAME = re.compile(document.NAME)
 _REQUIREMENT = re.compile(r"[A-Za-z0-9][\w.-]*(\[[\w,.-]+\])?\s*([<>=!~]=?\s*[\w.*+!]+\s*,?\s*)*", re.ASCII)
 _DEFAULT_SPACE_MB = 1000
 _RANGES = {
@@ -40,6 +38,11 @@ class WorkloadSpec:
     workload: Workload
     table: WorkloadTable
     files: tuple[Path, ...] = ()
+
+    @property
+    def space(self) -> int:
+        """The bytes that its working folder needs."""
+        return int(evaluate(self.table.space_mb, self.table.parameters) * 1e6)
 
 
 def built_in() -> dict[str, Path]:
@@ -69,8 +72,7 @@ def workload_specs(
 
 def _spec(name: str, own: WorkloadTable, folder: Path, quick: bool) -> WorkloadSpec:
     where = f"workload.{name}"
-    if not NAME.fullmatch(name):
-        raise BadInput(f"{where}: this is not a usable name", "Use up to 64 letters, digits and . _ + -")
+    document.check_names("workload", [name])
     home = _home(name, own, folder)
     base = _manifest(home / MANIFEST) if home else WorkloadTable()
     changes = {key: getattr(own, key) for key in own.model_fields_set} | {
@@ -117,16 +119,9 @@ def _home(name: str, own: WorkloadTable, folder: Path) -> Path | None:
 
 def _manifest(path: Path) -> WorkloadTable:
     try:
-        table = WorkloadTable.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except ValidationError as error:
-        first = error.errors()[0]
-        key = ".".join(map(str, first["loc"]))
-        if first["type"] != "extra_forbidden":
-            raise BadInput(f"{path}: {key}: {first['msg']}") from None
-        keys = (MetricTable if len(first["loc"]) > 1 else WorkloadTable).model_fields
-        raise BadInput(f"{path}: unknown key {key}", suggest(str(first["loc"][-1]), keys)) from None
-    except (ValueError, RecursionError) as error:
-        raise BadInput(f"{path} is not TOML in UTF-8: {error}") from None
+        table = document.checked(WorkloadTable, document.parse(document.read_text(path)))
+    except BadInput as error:
+        raise BadInput(f"{path}: {error}", error.hint) from None
     if table.like or table.folder:
         raise BadInput(f"{path}: like and folder belong in the matrix, not in a manifest")
     return table
@@ -174,9 +169,9 @@ def _check(where: str, table: WorkloadTable, files: Sequence[Path]) -> None:
 def _metrics(where: str, table: WorkloadTable) -> dict[str, Declared]:
     declared = {WALL: Declared("s", "lower")} if table.wall else {}
     for name, metric in table.metric.items():
-        if name == WALL or not NAME.fullmatch(name):
-            hint = f"Use up to 64 letters, digits and . _ + -, and leave {WALL} to the command's wall time."
-            raise BadInput(f"{where}.metric: {name!r} is not a usable name", hint)
+        document.check_names(f"{where}.metric", [name])
+        if name == WALL:
+            raise BadInput(f"{where}.metric: {WALL} is the command's wall time", "Choose another name.")
         try:
             if metric.pattern and re.compile(metric.pattern).groups != 1:
                 raise re.error("it needs exactly one (group), around the number")

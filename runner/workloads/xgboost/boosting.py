@@ -1,0 +1,36 @@
+"""XGBoost's exact and histogram methods, with a thread for each CPU and with many more."""
+
+import functools
+import math
+import os
+
+import numpy as np
+import xgboost
+from measure import measure, number, require
+
+
+def main() -> None:
+    random = np.random.default_rng(number("seed"))
+    x = random.standard_normal((number("rows"), number("columns")), dtype=np.float32)
+    label = x[:, 0] + x[:, 1] * x[:, 2] > 0
+    cpus = len(os.sched_getaffinity(0))
+    many = math.ceil(cpus * float(os.environ["oversubscription"]))
+    data = xgboost.DMatrix(x, label)
+
+    def check(threads: int, model: xgboost.Booster) -> str:
+        # Some versions silently use no more threads than there are CPUs.
+        require(len(os.listdir("/proc/self/task")) >= threads, f"{threads} threads")
+        accuracy = np.mean((model.predict(data) > 0.5) == label)
+        require(accuracy > 0.7, f"an accuracy above 0.7, not {accuracy}")
+        return f"{accuracy:.3f}"
+
+    for suffix, threads in (("", cpus), ("_oversubscribed", many)):
+        for method in ("exact", "hist"):
+            settings = {"objective": "binary:logistic", "tree_method": method, "nthread": threads}
+            train = functools.partial(xgboost.train, settings, data, number("trees"))
+            measure(method + suffix, train, functools.partial(check, threads))
+    print(f"@note threads {cpus}, and {many} when oversubscribed")
+
+
+if __name__ == "__main__":
+    main()
