@@ -8,7 +8,7 @@ from pathlib import Path
 from kmatrix.formats.workloads import Workload
 from kmatrix.host import cache, process
 from kmatrix.host.errors import BadInput
-from kmatrix.packs import tree
+from kmatrix.packs import pack, tree
 from kmatrix.plan.model import Matrix
 from kmatrix.plan.workloads import MANIFEST, WorkloadSpec
 
@@ -41,7 +41,9 @@ def prepare(matrix: Matrix, oldest_release: str) -> list[Prepared]:
     for spec in matrix.workloads:
         parts = gather(spec, oldest_release, room)
         room -= _size(parts.files) if parts.files else 0
-        prepared.append(Prepared(parts.workload, parts.files, parts.root and tree.squashed(parts.root)))
+        prepared.append(
+            Prepared(parts.workload, parts.files, parts.root and pack.squashed(parts.root, spec.name))
+        )
     return prepared
 
 
@@ -55,9 +57,9 @@ def gather(spec: WorkloadSpec, release: str, room: int = _MOST_IN_INITRAMFS) -> 
     large = files is not None and _size(files) > room
     if not (table.debian or table.python or spec.workload.scratch or large):
         return Parts(spec.workload, files, None)
-    pack = tree.build(spec, files if large else None)
-    _require(spec, release, pack.oldest_kernel, pack.because)
-    return Parts(replace(spec.workload, packages=pack.versions), None if large else files, pack.root)
+    built = pack.build(spec, files if large else None)
+    _require(spec, release, built.oldest_kernel, built.because)
+    return Parts(replace(spec.workload, packages=built.versions), None if large else files, built.root)
 
 
 def _version(release: str) -> tuple[int, ...]:
@@ -104,4 +106,4 @@ def _files(spec: WorkloadSpec) -> Path:
         "executable": [p.name for p in sources if p.stat().st_mode & 0o100],
         "program": program and [program, *_COMPILE, process.output(["gcc", "--version"]).splitlines()[0]],
     }
-    return cache.cached("workloads", manifest, make) / "files"
+    return cache.cached("workloads", manifest, make, spec.name) / "files"

@@ -40,7 +40,7 @@ def instance(cpu: int) -> tuple[list[float], str]:
 
 
 def main() -> None:
-    runs = []
+    runs: list[tuple[list[float], str]] = []
     with ProcessPoolExecutor(len(CORES), multiprocessing.get_context("fork")) as pool:
         for _ in range(number("batches")):
             runs += pool.map(instance, CORES)

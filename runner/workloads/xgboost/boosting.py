@@ -14,7 +14,7 @@ def main() -> None:
     x = random.standard_normal((number("rows"), number("columns")), dtype=np.float32)
     label = x[:, 0] + x[:, 1] * x[:, 2] > 0
     cpus = len(os.sched_getaffinity(0))
-    many = math.ceil(cpus * float(os.environ["oversubscription"]))
+    many = math.ceil(cpus * number("threads_percent") / 100)
     data = xgboost.DMatrix(x, label)
 
     def check(threads: int, model: xgboost.Booster) -> str:
