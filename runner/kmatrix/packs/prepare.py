@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -35,11 +36,12 @@ class Parts:
     root: Path | None
 
 
-def prepare(matrix: Matrix, oldest_release: str) -> list[Prepared]:
+def prepare(matrix: Matrix, releases: Collection[str]) -> list[Prepared]:
+    """`releases` are those of the cells' kernels."""
     prepared = []
     room = _MOST_IN_INITRAMFS
     for spec in matrix.workloads:
-        parts = gather(spec, oldest_release, room)
+        parts = gather(spec, releases, room)
         room -= _size(parts.files) if parts.files else 0
         prepared.append(
             Prepared(parts.workload, parts.files, parts.root and pack.squashed(parts.root, spec.name))
@@ -47,9 +49,9 @@ def prepare(matrix: Matrix, oldest_release: str) -> list[Prepared]:
     return prepared
 
 
-def gather(spec: WorkloadSpec, release: str, room: int = _MOST_IN_INITRAMFS) -> Parts:
-    """Raises BadInput if the workload cannot run on the kernel `release`."""
-    table = spec.table
+def gather(spec: WorkloadSpec, releases: Collection[str], room: int = _MOST_IN_INITRAMFS) -> Parts:
+    """Raises BadInput if the workload cannot run on the oldest of `releases`."""
+    table, release = spec.table, min(releases, key=_version)
     _require(spec, release, _version(table.oldest_kernel), "its oldest_kernel")
     files = _files(spec) if spec.files else None
     if files:

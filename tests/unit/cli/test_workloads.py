@@ -1,0 +1,78 @@
+import json
+import re
+
+import pytest
+
+from kmatrix.cli.main import main
+from kmatrix.host.resources import resource
+from kmatrix.plan.workloads import built_in
+
+
+@pytest.fixture(scope="module", autouse=True)
+def own_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setattr("signal.signal", lambda *_: None)
+        yield
+
+
+def tried(capsys, *arguments):
+    assert main(["try", *map(str, arguments), "--json"]) == 0, capsys.readouterr().err
+    return {metric["metric"]: metric for metric in json.loads(capsys.readouterr().out)["metrics"]}
+
+
+def test_the_suite_yields_each_metric_that_its_source_has(capsys):
+    metrics = tried(capsys, "syscall", "--quick", "--set", "samples=2", "--set", "sample_ms=0.2")
+    sources = "".join(path.read_text() for path in built_in()["syscall"].glob("*.c"))
+    assert set(metrics) == set(re.findall(r'^\t\{"(\w+)"', sources, re.MULTILINE))
+    assert (metrics["getppid"]["unit"], metrics["getppid"]["better"]) == ("ns", "lower")
+    assert all(len(metric["values"]) == 2 and min(metric["values"]) > 0 for metric in metrics.values())
+
+
+def test_picked_metrics_are_shown_as_a_table(capsys):
+    assert main(["try", "syscall", "--quick", "--metrics", "getppid, fork"]) == 0
+    rows = capsys.readouterr().out.split("\n\n")[0].splitlines()
+    assert [row.split()[0] for row in rows] == ["metric", "getppid", "fork"]
+
+
+def test_a_folder_and_a_matrix_are_tried_alike(tmp_path, capsys):
+    (tmp_path / "my work").mkdir()
+    (tmp_path / "my work/workload.toml").write_text('command = "count"\nparameters.n = 1\nuser = "nobody"')
+    (tmp_path / "my work/count").write_text('#!/bin/sh\ntouch file && echo "@metric n $n things higher"')
+    (tmp_path / "my work/count").chmod(0o700)
+    (tmp_path / "m.toml").write_text('[workload.mine]\nfolder = "my work"\nparameters.n = 2')
+    assert tried(capsys, tmp_path / "my work")["n"]["values"] == [1]
+    assert tried(capsys, "mine", "--matrix", tmp_path / "m.toml")["n"]["values"] == [2]
+    assert tried(capsys, "mine", "--matrix", tmp_path / "m.toml", "--set", "repeat=2")["n"]["values"] == [
+        2,
+        2,
+    ]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "status", "message"),
+    [
+        (["nump"], 2, "Did you mean numpy"),
+        (["syscall", "--set", "smaples=3"], 2, "Did you mean samples"),
+        (["syscall", "--set", "storage=tape"], 2, "'memory' or 'disk'"),
+        (["syscall", "--set", "samples=0"], 1, "usage: syscall"),
+        (["pandas", "--set", "rows=500000000"], 1, "MB of memory"),
+        (["syscall", "--set", "storage=disk", "--set", "space_mb=1e7"], 1, "needs 10000.0 GB"),
+    ],
+)
+def test_what_cannot_run_is_explained_before_any_download(arguments, status, message, capsys):
+    assert main(["try", *arguments]) == status
+    assert message in capsys.readouterr().err
+
+
+def test_workloads_are_listed_and_described(capsys):
+    assert main(["workloads"]) == 0
+    assert re.findall(r"^\S+", capsys.readouterr().out, re.MULTILINE) == list(built_in())
+    assert main(["workloads", "http"]) == 0
+    assert re.search(r"large_mb +165 +1\n", capsys.readouterr().out)
+
+
+@pytest.mark.parametrize("name", ["machine-learning", "three-servers", "laptop", "web-server", "postgresql"])
+def test_each_study_is_a_matrix_that_plans(name, capsys):
+    assert main(["plan", str(resource(f"examples/{name}.toml")), "--json"]) == 0
+    assert len(json.loads(capsys.readouterr().out)["cells"]) >= 2
