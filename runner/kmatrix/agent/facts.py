@@ -62,9 +62,8 @@ def compiler(banner: str) -> str:
     return banner.partition(") (")[2].partition(") #")[0].strip()
 
 
-def lockdown() -> bool:
-    """Whether this kernel refuses to start unsigned kernels."""
-    modes = sysfs.read("/sys/kernel/security/lockdown")
+def locked_down(modes: str) -> bool:
+    """Whether a kernel whose lockdown file says this refuses to start unsigned kernels."""
     return bool(modes) and "[none]" not in modes
 
 

@@ -1,7 +1,86 @@
-"""Commands."""
+"""Commands that make an image, change its sweep, or move it to and from a disk."""
 
-from kmatrix.cli.command import Commands
+import argparse
+from pathlib import Path
+
+from kmatrix.cli.command import Commands, command, positive
+from kmatrix.host.console import say, warn
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    parser = command(commands, "build", "build the kernels of a matrix into one bootable image", _build)
+    parser.add_argument("matrix", type=Path, metavar="MATRIX")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="IMAGE")
+    parser.add_argument("--rootfs", type=Path, metavar="CPIO", help="in place of the one made from Debian")
+    parser.add_argument("--host", help="which of the matrix's hosts the image is for")
+    parser.add_argument("--force", action="store_true", help="replace IMAGE even if it holds results")
+
+    parser = command(commands, "write", "put an image on a stick, and verify it", _write)
+    parser.add_argument("image", type=Path, metavar="IMAGE")
+    parser.add_argument("device", type=Path, metavar="DEVICE")
+    parser.add_argument("--host", help="which of the matrix's hosts this copy is for")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    parser.add_argument("--force", action="store_true", help="erase results that were not collected")
+
+    parser = command(commands, "collect", "copy the journal and logs out of an image or a stick", _collect)
+    parser.add_argument("source", type=Path, metavar="IMAGE_OR_DEVICE")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+
+    parser = command(commands, "extend", "add rounds to a sweep, without a rebuild", _extend)
+    parser.add_argument("image", type=Path, metavar="IMAGE_OR_DEVICE")
+    parser.add_argument("--rounds", type=positive, required=True, metavar="N", help="how many to add")
+
+    parser = command(commands, "requeue", "queue again the boots that a sweep set aside", _requeue)
+    parser.add_argument("image", type=Path, metavar="IMAGE_OR_DEVICE")
+
+
+def _build(options: argparse.Namespace) -> int:
+    from kmatrix.image.build import build_image
+    from kmatrix.plan.load import load_matrix
+    from kmatrix.sweep import amend
+    from kmatrix.sweep.results import open_journal
+
+    matrix = load_matrix(options.matrix)
+    if options.host:
+        amend.check_named(matrix.hosts, options.host)
+    build_image(matrix, options.output, cpio=options.rootfs, force=options.force)
+    if options.host:
+        with open_journal(options.output, write=True) as journal:
+            amend.assign(journal, options.host)
+    return 0
+
+
+def _write(options: argparse.Namespace) -> int:
+    from kmatrix.sweep.write import write_image
+
+    write_image(
+        options.image, options.device, host=options.host, confirmed=options.yes, discard=options.force
+    )
+    say(f"{options.device} is written and verified. To boot from it, Secure Boot has to be off.")
+    return 0
+
+
+def _collect(options: argparse.Namespace) -> int:
+    from kmatrix.sweep.collect import collect
+
+    history = collect(options.source, options.output)
+    for remark in history.remarks():
+        warn(remark)
+    say(f"Collected {len(history.visits)} attempts into {options.output}")
+    return 0
+
+
+def _extend(options: argparse.Namespace) -> int:
+    from kmatrix.sweep.amend import extend
+
+    position = extend(options.image, options.rounds)
+    say(f"There are {position.progress.rounds} rounds now, with {position.remaining} boots to go.")
+    return 0
+
+
+def _requeue(options: argparse.Namespace) -> int:
+    from kmatrix.sweep.amend import requeue
+
+    count = requeue(options.image)
+    say(f"Queued {count} boots again. Boot the image to run them." if count else "Nothing was set aside.")
+    return 0

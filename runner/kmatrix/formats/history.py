@@ -74,7 +74,7 @@ class History:
         remarks = [f"a torn or damaged record at byte {at} of the journal was dropped" for at in self.damaged]
         remarks += [f"{cells[cell].name} never finished and was set aside" for cell in progress.set_aside]
         remarks += [
-            f"{cells[boot % len(cells)].name} was given up in round {boot // len(cells)}"
+            f"{cells[boot % len(cells)].name} was given up in round {boot // len(cells) + 1}"
             for boot in progress.given_up
         ]
         if len({visit.attempt.start.machine for visit in self.visits}) > 1:
@@ -93,8 +93,8 @@ def read_history(journal: Journal) -> History:
     visits: list[Visit] = []
     damaged, stopped = [], ""
     for entry in journal.entries():
-        record = entry.record()
-        if record is None or (isinstance(record, Attempt) and not 0 <= record.cell < len(plan.cells)):
+        record = entry.record(plan)
+        if record is None:
             damaged.append(entry.offset)
             continue
         if isinstance(record, Attempt):

@@ -9,11 +9,12 @@ from dataclasses import dataclass
 
 from kmatrix.formats import codec
 from kmatrix.formats.plan import Plan
-from kmatrix.formats.progress import Position
+from kmatrix.formats.progress import Position, fits
 from kmatrix.formats.records import Attempt, Record
 
 VERSION = 1
 PARTITION_TYPE = 0xDA  # "non-FS data"
+SIGNATURE_AT = 440  # the four bytes of the first sector that tell one copy of an image from another
 # A record starts on a block of its own, so that no torn write on a 4 KiB sector harms its neighbour.
 BLOCK = 4096
 # Records are ASCII after their header, so the magic cannot occur inside one.
@@ -40,11 +41,13 @@ class Entry:
     kind: type[Record] | None
     payload: bytes = b""
 
-    def record(self) -> Record | None:
+    def record(self, plan: Plan | None = None) -> Record | None:
+        """None if it is damaged, or makes no sense in a sweep of `plan`."""
         try:
-            return codec.decode(self.kind, self.payload) if self.kind else None
+            record = codec.decode(self.kind, self.payload) if self.kind else None
         except ValueError:
             return None
+        return record if record and (not plan or fits(plan, record)) else None
 
 
 def blocks(size: int) -> int:
@@ -69,7 +72,7 @@ class Journal:
         self.start, self.size = _locate(descriptor)
         first, self.end = self._entry(0)
         plan = first.record()
-        if not isinstance(plan, Plan) or not plan.cells:
+        if not isinstance(plan, Plan) or not fits(plan, plan):
             raise Unreadable("the first record of its journal, the plan, is damaged")
         self.plan = plan
         self._after_plan = self.end
@@ -116,14 +119,14 @@ class Journal:
                 tail.clear()
             tail.append(entry)
         position = Position.start(self.plan)
-        for record in filter(None, map(Entry.record, tail)):
+        for record in filter(None, (entry.record(self.plan) for entry in tail)):
             position = position.after(record)
         return position
 
     def resume(self, offset: int) -> Position | None:
         """Where the sweep stands, if the last record is an attempt at `offset`. Reads nothing else."""
         entry, end = self._entry(offset)
-        record = entry.record()
+        record = entry.record(self.plan)
         if not isinstance(record, Attempt) or self.read(end, len(MAGIC)) == MAGIC:
             return None
         self.end = end

@@ -8,6 +8,8 @@ from kmatrix.formats.blob import Blob
 from kmatrix.formats.mitigations import Rule, Wish
 from kmatrix.formats.workloads import Workload
 
+BOOT_LIMIT = 100_000
+
 
 @dataclass(frozen=True)
 class KernelInfo:
@@ -24,6 +26,7 @@ class KernelInfo:
     config_sha256: str = ""
     options: dict[str, str] | None = None
     origin: dict[str, str] = field(default_factory=dict)
+    compiled: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,8 @@ class Cell:
     """`parameters` are the variant's own part of the command line.
 
     `microcode` maps a CPU signature, in hexadecimal, to the revisions that this cell loads early.
+    `watchdogs` are those that its kernel can feed. `five_level` is whether it can be entered with 5-level
+    paging on.
     """
 
     kernel: str
@@ -50,6 +55,8 @@ class Cell:
     wishes: dict[str, Wish] = field(default_factory=dict)
     sysctls: dict[str, str] = field(default_factory=dict)
     microcode: dict[str, tuple[int, ...]] = field(default_factory=dict)
+    watchdogs: tuple[str, ...] = ()
+    five_level: bool = True
 
     @property
     def name(self) -> str:
@@ -115,6 +122,23 @@ class Plan:
     rootfs: dict[str, str] = field(default_factory=dict)
     matrix: str = ""
     kmatrix: str = ""
+
+
+@dataclass(frozen=True)
+class Stamp:
+    """What the agent has to know before it has found the disk. Every initramfs holds it at `STAMP`."""
+
+    id: str
+    settings: Settings
+
+
+STAMP = "/etc/kmatrix/image.json"
+
+
+def memory_needed(plan: Plan) -> int:
+    """In bytes. A hop holds the initramfs unpacked, and the next one both as a file and as loaded."""
+    largest = max(sum(blob.size for blob in (cell.boot.kernel, *cell.boot.initrd)) for cell in plan.cells)
+    return (128 << 20) + 4 * largest + max((workload.memory for workload in plan.workloads), default=0)
 
 
 def round_order(seed: int, number: int, cells: int, rotation: int = 0) -> list[int]:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from kmatrix.formats.plan import Plan, round_order
+from kmatrix.formats.plan import BOOT_LIMIT, Plan, round_order
 from kmatrix.formats.records import (
     LAUNCHER,
     Assigned,
@@ -18,6 +18,24 @@ from kmatrix.formats.records import (
 
 LOSSES_TO_SET_ASIDE = 5
 LOSSES_TO_GIVE_UP = 10
+
+
+def fits(plan: Plan, record: Record) -> bool:
+    """Whether the numbers in `record` are possible in a sweep of `plan`."""
+    cells = len(plan.cells)
+    match record:
+        case Plan(rounds=rounds) | Extended(rounds=rounds):
+            return 0 < rounds * cells <= BOOT_LIMIT
+        case Attempt(progress=progress):
+            return (
+                fits(plan, Extended(progress.rounds))
+                and 0 <= record.round < progress.rounds
+                and bool(progress.done)
+                and not progress.done.strip("0123456789abcdef")
+                and all(0 <= cell < cells for cell in (record.cell, *progress.set_aside))
+                and all(0 <= boot < progress.rounds * cells for boot in progress.given_up)
+            )
+    return True
 
 
 @dataclass(frozen=True)
@@ -39,6 +57,15 @@ class Position:
     @property
     def finished(self) -> int:
         return int(self.progress.done, 16).bit_count()
+
+    @property
+    def remaining(self) -> int:
+        """The boots that are still to be tried."""
+        progress, cells = self.progress, len(self.plan.cells)
+        one_cell = ((1 << self.total) - 1) // ((1 << cells) - 1)
+        settled = int(progress.done, 16) | sum(1 << boot for boot in progress.given_up)
+        settled |= sum(one_cell << cell for cell in progress.set_aside)
+        return self.total - settled.bit_count()
 
     def next_boot(self) -> tuple[int, int] | None:
         """The round and cell to boot next, or None when the sweep is complete."""
@@ -78,7 +105,8 @@ class Position:
         boot, done = attempt.round * cells + attempt.cell, int(progress.done, 16)
         settled = replace(progress, retries=0, losses=0)
         if outcome.status != "failed":
-            return replace(settled, done=f"{done | 1 << boot:x}")
+            spent = progress.spent + max(0.0, outcome.time - attempt.time)
+            return replace(settled, done=f"{done | 1 << boot:x}", spent=round(spent, 1))
         # After a jump from another cell, the outgoing kernel is as likely to be at fault.
         losses = progress.losses + (attempt.source == LAUNCHER)
         ever_finished = any(done >> (number * cells + attempt.cell) & 1 for number in range(progress.rounds))

@@ -19,7 +19,8 @@ class Progress:
 
     Boots are numbered `round * cells + cell`, and `done` is their bit set in hexadecimal. No round before
     `round` has work left. `retries` counts all losses of the boot in hand, and `losses` those that came
-    from the launcher. `idle_starts` counts the launcher's starts since the last attempt.
+    from the launcher. `idle_starts` counts the launcher's starts since the last attempt. `spent` is the
+    seconds that the finished boots took.
     """
 
     rounds: int
@@ -32,6 +33,7 @@ class Progress:
     losses: int = 0
     idle_starts: int = 0
     host: str = ""
+    spent: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,10 @@
 
 import sys
 
+from kmatrix.formats.words import duration, size
+
+__all__ = ["duration", "printable", "say", "size", "warn"]
+
 
 def printable(text: str) -> str:
     """`text` with control characters spelt out, so that a name or a log cannot drive the terminal."""
@@ -14,13 +18,3 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     say(f"warning: {message}")
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{seconds:.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
-
-
-def size(count: int) -> str:
-    return f"{count / 1e6:.1f} MB" if count < 1e9 else f"{count / 1e9:.1f} GB"

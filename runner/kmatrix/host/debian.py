@@ -28,6 +28,13 @@ class Package:
     depends: tuple[str, ...]
 
 
+def keyring() -> Path:
+    path = Path(os.environ.get("KMATRIX_KEYRING") or KEYRING)
+    if not path.is_file():
+        raise Failure(f"the keyring {path} is missing", "Install debian-archive-keyring.")
+    return path
+
+
 @functools.cache
 def mirrors() -> tuple[str, str]:
     """The main and the security mirror: the setting, else the host's, else mmdebstrap's default."""
@@ -62,23 +69,21 @@ class Archive:
     def __init__(self, suite: str) -> None:
         if not re.fullmatch(r"[a-z][a-z-]*", suite):
             raise BadInput(f"{suite!r} is not a Debian suite", "Use a name such as bookworm or sid.")
-        keyring = Path(os.environ.get("KMATRIX_KEYRING") or KEYRING)
-        if not keyring.is_file():
-            raise Failure(f"the keyring {keyring} is missing", "Install debian-archive-keyring.")
+        keys = keyring()
         self.suite = suite
         self.state = cache.root() / "apt" / f"{suite}-{cache.key({'mirrors': mirrors()})}"
         self.env = {"APT_CONFIG": str(self.state / "apt.conf")}
         with cache.locked(self.state):
             stamp = self.state / "updated"
             if not stamp.exists() or time.time() - stamp.stat().st_mtime > _INDEX_LIFETIME:
-                self._configure(keyring)
+                self._configure(keys)
                 self._update(stamp)
 
-    def _configure(self, keyring: Path) -> None:
+    def _configure(self, keys: Path) -> None:
         for folder in ("lists/partial", "archives/partial", "empty", "keys"):
             (self.state / folder).mkdir(parents=True, exist_ok=True)
         (self.state / "status").touch()
-        (self.state / "keys" / f"archive{keyring.suffix}").write_bytes(keyring.read_bytes())
+        (self.state / "keys" / f"archive{keys.suffix}").write_bytes(keys.read_bytes())
         paths = {
             "Dir::Etc": "empty",
             "Dir::Etc::Parts": "empty",

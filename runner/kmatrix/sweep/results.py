@@ -46,6 +46,17 @@ def open_journal(path: Path, *, write: bool = False) -> Iterator[Journal]:
         os.close(descriptor)
 
 
+@contextlib.contextmanager
+def open_image(path: Path, *, write: bool = False) -> Iterator[Journal]:
+    """As `open_journal`, for what has to be bootable."""
+    if path.is_dir():
+        raise BadInput(f"{path} is a folder", "Name the image or the stick.")
+    with open_journal(path, write=write) as journal:
+        if not journal.start:
+            raise BadInput(f"{path} holds results only, and cannot be booted", "Name the image or the stick.")
+        yield journal
+
+
 def load_history(path: Path) -> History:
     with open_journal(path) as journal:
         return read_history(journal)

@@ -1,0 +1,39 @@
+"""Loading the modules that this machine's devices ask for, as udev would."""
+
+import os
+
+from kmatrix.agent import programs, sysfs
+
+_BUSES = ("pci", "virtio", "usb", "scsi", "platform", "acpi", "mmc", "vmbus", "xen")
+
+
+def load(*names: str) -> None:
+    """A module that is built in, missing or of no use on this machine is no error."""
+    if names and os.path.exists(f"/lib/modules/{os.uname().release}/modules.dep"):
+        programs.run("modprobe", "-qa", *names)
+
+
+class Drivers:
+    def __init__(self) -> None:
+        self._seen: set[str] = set()
+
+    def load_new(self) -> bool:
+        """Whether devices have appeared since the last call. A driver may bring up further ones."""
+        devices = {path for bus in _BUSES for path in sysfs.children(f"/sys/bus/{bus}/devices")}
+        new = sorted(devices - self._seen)
+        self._seen |= devices
+        load(*dict.fromkeys(filter(None, (sysfs.read(f"{device}/modalias") for device in new))))
+        return bool(new)
+
+
+def load_ipmi_watchdog() -> None:
+    """It has to come before any other, because it knows only the one device file /dev/watchdog."""
+    if sysfs.children("/sys/bus/acpi/devices", "IPI0001") or sysfs.children(
+        "/sys/devices/platform", "dmi-ipmi"
+    ):
+        load("ipmi_si", "ipmi_watchdog")
+
+
+def load_for_cpu() -> None:
+    """Frequency scaling, temperature and energy."""
+    load(*sysfs.read(f"{sysfs.CPU}/modalias").split())

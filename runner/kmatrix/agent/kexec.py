@@ -1,0 +1,49 @@
+"""Handing a kernel from the image to kexec-tools."""
+
+import os
+import zlib
+from collections.abc import Iterable
+
+from kmatrix.agent import programs, sysfs
+from kmatrix.agent.machine import Refused
+from kmatrix.formats.blob import Blob
+from kmatrix.formats.plan import Boot
+from kmatrix.formats.records import KexecCall
+
+_FLAGS = {"kexec_file_load": "--kexec-file-syscall", "kexec_load": "--kexec-syscall"}
+_KERNEL, _INITRD = "/next-kernel", "/next-initrd"
+
+
+def load(disk: int, boot: Boot, parameters: str, call: KexecCall) -> None:
+    try:
+        _copy(disk, [boot.kernel], _KERNEL)
+        _copy(disk, boot.initrd, _INITRD)
+    except OSError as error:
+        raise Refused(f"cannot copy it from the disk: {error.strerror}") from None
+    cmdline = f"--command-line={boot.cmdline} {parameters}"
+    complaint = programs.run("kexec", _FLAGS[call], "--load", _KERNEL, f"--initrd={_INITRD}", cmdline)
+    os.unlink(_KERNEL)
+    os.unlink(_INITRD)
+    if complaint:
+        raise Refused(complaint)
+
+
+def execute() -> Refused:
+    """Returns only if the jump did not happen."""
+    return Refused(f"kexec would not jump: {programs.run('kexec', '--exec', '--no-ifdown')}")
+
+
+def acpi_parameters() -> list[str]:
+    """On UEFI, a kernel that kexec starts may not find the ACPI tables by itself."""
+    tables = dict(line.partition("=")[::2] for line in sysfs.read("/sys/firmware/efi/systab").splitlines())
+    address = sysfs.parameters().get("acpi_rsdp") or tables.get("ACPI20") or tables.get("ACPI")
+    return [f"acpi_rsdp={address}"] if address else []
+
+
+def _copy(disk: int, blobs: Iterable[Blob], path: str) -> None:
+    with open(path, "wb") as file:
+        for blob in blobs:
+            data = os.pread(disk, blob.size, blob.offset)
+            if zlib.crc32(data) != blob.crc32:
+                raise Refused(f"the image is damaged in the {blob.size} bytes from {blob.offset} on")
+            file.write(data)

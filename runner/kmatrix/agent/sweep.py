@@ -1,0 +1,187 @@
+"""What one kernel does for the sweep, from finding the journal to leaving. It touches no hardware itself."""
+
+import contextlib
+import os
+from typing import NoReturn
+
+from kmatrix.agent import evidence, fairness, verify
+from kmatrix.agent.machine import Machine, Refused, Stop
+from kmatrix.formats import words
+from kmatrix.formats.journal import BLOCK, Full, Journal
+from kmatrix.formats.plan import Cell, memory_needed
+from kmatrix.formats.progress import Position
+from kmatrix.formats.records import (
+    LAUNCHER,
+    Arrived,
+    Attempt,
+    Ended,
+    KexecCall,
+    Record,
+    Started,
+    Stopped,
+)
+from kmatrix.formats.room import ARRIVAL_LOG, LATER_LOG, shorten
+
+IDLE_STARTS_TO_STOP = 5
+_OTHER_CALL: dict[KexecCall, KexecCall] = {"kexec_file_load": "kexec_load", "kexec_load": "kexec_file_load"}
+_ROOM_TO_STOP = 2 * BLOCK
+
+
+class Sweep:
+    def __init__(self, machine: Machine, journal: Journal, position: Position) -> None:
+        self.machine, self.journal, self.position = machine, journal, position
+        self.plan = journal.plan
+
+    def run(self, *, launcher: bool) -> NoReturn:
+        try:
+            if launcher:
+                self._launch()
+            self._visit()
+        except Full:
+            self._stop("the results partition is full. All earlier results are readable")
+        except Stop as stop:
+            self._stop(str(stop))
+        except Exception as error:
+            import traceback
+
+            trace = shorten(traceback.format_exc(), LATER_LOG)
+            self.machine.say(trace)
+            reason = f"the agent failed: {type(error).__name__}: {error}"[:500]
+            with contextlib.suppress(OSError, Full):
+                if self.position.pending:
+                    self._record(Ended("failed", reason, trace, self.machine.now()))
+            if launcher:
+                self._stop(reason)
+            self._reset(reason)
+
+    def _launch(self) -> NoReturn:
+        """The launcher's part: account for what was lost, then start the next boot."""
+        machine, lost = self.machine, self.position.pending
+        last_words = machine.last_words()
+        if lost:
+            machine.say(f"the attempt to boot {self.plan.cells[lost.cell].name} was lost")
+            self._record(
+                Ended("failed", _loss(lost, last_words), shorten(last_words, LATER_LOG), machine.now())
+            )
+        self._next_boot()
+        if self.position.progress.idle_starts >= IDLE_STARTS_TO_STOP:
+            raise Stop(
+                f"the launcher started {IDLE_STARTS_TO_STOP} times and never got as far as a jump. "
+                "Watch its console, or name another launcher in the matrix"
+            )
+        facts = machine.facts()
+        start = Started(machine.identity(), machine.now(), facts.cpus_online, facts.msrs, facts.microcode)
+        self._record(start)
+        if machine.locked_down():
+            raise Stop("the kernel is locked down, which bars kexec. Switch Secure Boot off in the firmware")
+        if facts.memory < (needed := memory_needed(self.plan)):
+            raise Stop(
+                f"too little memory: the sweep needs {words.size(needed)}, and there is "
+                f"{words.size(facts.memory)}. Add memory, or choose smaller workloads"
+            )
+        machine.arm()
+        progress = self.position.progress
+        call = list(_OTHER_CALL)[(progress.retries + progress.idle_starts - 1) % 2]
+        call = _OTHER_CALL[lost.call] if lost else call
+        while True:
+            number, index = self._next_boot()
+            try:
+                self._jump(number, index, LAUNCHER, call, start)
+            except Refused as refusal:
+                machine.say(str(refusal))
+                if not self.position.pending:
+                    self._record(self._attempt(number, index, LAUNCHER, call, start))
+                self._record(Ended("failed", str(refusal), shorten(machine.log(), LATER_LOG), machine.now()))
+                call = _OTHER_CALL[call]
+
+    def _visit(self) -> NoReturn:
+        """A cell's part: prove what it is, measure, and hand over."""
+        machine, plan, attempt = self.machine, self.plan, self.position.pending
+        assert attempt
+        cell = plan.cells[attempt.cell]
+        machine.prepare(plan, cell)
+        facts = machine.facts(cell)
+        states = evidence.read_states(plan.rules, facts, cell.info.options)
+        problems = verify.problems(plan, cell, attempt.start, facts, states)
+        self._record(Arrived(facts, states, tuple(problems), shorten(machine.log(), ARRIVAL_LOG)))
+        verdict = f"UNVERIFIED: {'; '.join(problems)}" if problems else "verified"
+        machine.say(f"  {facts.release} is {verdict}")
+        for workload in plan.workloads:
+            machine.say(f"  running {workload.name}")
+            measured = machine.measure(plan, workload)
+            self._record(measured)
+            if measured.result.error:
+                machine.say(f"  {workload.name} failed: {measured.result.error}")
+        self._record(Ended("unverified" if problems else "ok", "; ".join(problems), time=machine.now()))
+
+        number, index = self._next_boot()
+        machine.wake_cpus()
+        if reason := fairness.reason_to_reset(plan, attempt.start, machine.facts(), cell, plan.cells[index]):
+            self._reset(reason)
+        try:
+            # The call that got us here is known to work on this machine.
+            self._jump(number, index, cell.name, attempt.call, attempt.start)
+        except Refused as refusal:
+            if self.position.pending:
+                self._record(Ended("failed", str(refusal), shorten(machine.log(), LATER_LOG), machine.now()))
+            self._reset(str(refusal))
+
+    def _next_boot(self) -> tuple[int, int]:
+        """Ends the sweep if there is none."""
+        if boot := self.position.next_boot():
+            return boot
+        self.machine.say(
+            f"{words.COMPLETE}: {self.position.finished} of {self.position.total} boots finished"
+        )
+        self.machine.finish(saved=True)
+
+    def _attempt(self, number: int, index: int, source: str, call: KexecCall, start: Started) -> Attempt:
+        token = os.urandom(8).hex()
+        return Attempt(number, index, token, source, call, self.position.progress, start, self.machine.now())
+
+    def _jump(self, number: int, index: int, source: str, first: KexecCall, start: Started) -> NoReturn:
+        cell, refusals = self.plan.cells[index], []
+        self.machine.say(_heading(self.position, number, cell))
+        for call in (first, _OTHER_CALL[first]):
+            attempt = self._attempt(number, index, source, call, start)
+            try:
+                self.machine.load(cell, f"kmatrix.token={attempt.token} kmatrix.at={self.journal.end}", call)
+            except Refused as refusal:
+                refusals.append(f"{call}: {refusal}")
+                continue
+            self._record(attempt)
+            self.machine.jump(cell)
+        raise Refused(f"{cell.name} could not be loaded ({'; '.join(refusals)})")
+
+    def _record(self, record: Record) -> None:
+        self.journal.append(record, keep_free=_ROOM_TO_STOP)
+        self.position = self.position.after(record)
+
+    def _reset(self, reason: str) -> NoReturn:
+        self.machine.say(f"resetting: {reason}")
+        self.machine.reset()
+
+    def _stop(self, reason: str) -> NoReturn:
+        saved = False
+        with contextlib.suppress(OSError, Full):
+            self.journal.append(Stopped(reason))
+            saved = True
+        self.machine.say(words.STOPPED + reason)
+        self.machine.finish(saved=saved)
+
+
+def _heading(position: Position, number: int, cell: Cell) -> str:
+    progress, remaining = position.progress, position.remaining
+    heading = f"boot {position.total - remaining + 1} of {position.total}: {cell.name}, round {number + 1}"
+    if progress.retries:
+        heading += f", retry {progress.retries}"
+    if position.finished:
+        heading += f", about {words.duration(progress.spent / position.finished * remaining)} left"
+    return heading
+
+
+def _loss(attempt: Attempt, last_words: str) -> str:
+    _, panicked, cause = last_words.rpartition("Kernel panic - not syncing: ")
+    cause = cause.partition("\n")[0][:200]
+    fate = f"the kernel panicked: {cause}" if panicked else "the machine hung, reset or lost power"
+    return f"{fate} (entered from {attempt.source} by {attempt.call})"

@@ -1,0 +1,16 @@
+"""What the agent says on the console, in the forms that the host side shares or listens for."""
+
+PREFIX = "kmatrix: "
+# How a sweep's last line begins.
+COMPLETE = "the sweep is complete"
+STOPPED = "stopped: "
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def size(count: int) -> str:
+    return f"{count / 1e6:.1f} MB" if count < 1e9 else f"{count / 1e9:.1f} GB"

@@ -1,0 +1,41 @@
+"""The command lines of the launcher and the cells."""
+
+from collections.abc import Sequence
+
+from kmatrix.formats import crash_area
+from kmatrix.formats.plan import Settings
+from kmatrix.host.errors import BadInput
+
+# The kernel takes 2047 bytes. The agent adds its token and what it has learnt of the machine.
+LIMIT = 1400
+# Nothing that the launcher does to the CPU may reach a cell: no mitigation, no 5-level paging, no TSX
+# control, no hardware-managed P-states.
+_NEUTRAL = ("mitigations=off", "no5lvl", "tsx=on", "intel_pstate=no_hwp")
+
+
+def _common(image: str, settings: Settings) -> list[str]:
+    return [
+        "console=tty0",
+        *([f"console={settings.console}"] if settings.console else []),
+        "printk.devkmsg=on",
+        "watchdog.stop_on_reboot=0",
+        # Any other back end would write to the firmware's variables.
+        "pstore.backend=ramoops",
+        "noresume",
+        f"kmatrix.image={image}",
+    ]
+
+
+def launcher_cmdline(image: str, settings: Settings) -> str:
+    """A panic halts the launcher. Resetting would only start it again."""
+    return " ".join(["quiet", *_NEUTRAL, "panic=0", crash_area.RESERVATION, *_common(image, settings)])
+
+
+def cell_cmdline(name: str, parameters: Sequence[str], image: str, settings: Settings) -> str:
+    """The sweep's own parameters come last, so that a host's command line cannot undo them."""
+    cmdline = " ".join(["quiet", *parameters, "panic=2", "oops=panic", *_common(image, settings)])
+    if (length := len(cmdline.encode())) > LIMIT:
+        raise BadInput(
+            f"the command line of {name} has {length} bytes, and {LIMIT} fit", "Shorten its cmdline."
+        )
+    return cmdline

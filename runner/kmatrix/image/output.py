@@ -1,0 +1,63 @@
+"""Putting a new image in place: whole or not at all, and never silently over results."""
+
+import contextlib
+import fcntl
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+from kmatrix.formats.journal import Journal, Unreadable
+from kmatrix.formats.records import Attempt
+from kmatrix.host.errors import BadInput, Failure
+
+
+def holds_results(path: Path) -> bool:
+    with path.open("rb") as file, contextlib.suppress(Unreadable):
+        return any(entry.kind in (Attempt, None) for entry in Journal(file.fileno()).entries())
+    return False
+
+
+def check_replaceable(path: Path, *, force: bool) -> None:
+    if not path.exists():
+        return
+    if not path.is_file():
+        hint = "Build into a file, and put that on the disk with `kmatrix write`."
+        raise BadInput(f"{path} is not a file", hint if path.is_block_device() else "Name the image itself.")
+    with path.open("rb") as file:
+        _lock(file, path)
+        if force or not path.stat().st_size:
+            return
+        try:
+            Journal(file.fileno())
+        except Unreadable as error:
+            raise BadInput(f"{path} exists, and {error}", "Choose another name, or add --force.") from None
+    if holds_results(path):
+        hint = "Choose another name, or keep them with `kmatrix collect` and add --force."
+        raise BadInput(f"{path} holds results", hint)
+
+
+@contextlib.contextmanager
+def new_image(path: Path, *, force: bool) -> Iterator[BinaryIO]:
+    """An empty file, which becomes `path` if the block ends well."""
+    path = path.resolve()
+    check_replaceable(path, force=force)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    partial.touch()
+    with partial.open("r+b") as file:
+        _lock(file, path)
+        try:
+            file.truncate(0)
+            yield file
+            check_replaceable(path, force=force)
+            partial.replace(path)
+        except BaseException:
+            partial.unlink(missing_ok=True)
+            raise
+
+
+def _lock(file: BinaryIO, path: Path) -> None:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        raise Failure(f"another kmatrix is using {path}", "Wait for it to end, or stop it.") from None

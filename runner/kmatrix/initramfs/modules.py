@@ -1,0 +1,87 @@
+"""The modules that a sweep may need of a modular kernel."""
+
+import gzip
+import lzma
+import shutil
+from collections.abc import Iterable
+from pathlib import Path
+
+from kmatrix.formats.watchdogs import WATCHDOGS
+from kmatrix.host import cache, process
+from kmatrix.host.errors import BadInput, suggest
+from kmatrix.initramfs import archive
+from kmatrix.initramfs.layers import HOME
+from kmatrix.kernels.kernel import Kernel
+
+MODULES = {
+    "disks": "sd_mod ahci ata_piix nvme vmd mmc_block sdhci_pci sdhci_acpi",
+    "USB": "usb_storage uas xhci_pci xhci_pci_renesas ehci_pci ohci_pci uhci_hcd",
+    "server controllers": "mpt3sas megaraid_sas smartpqi hpsa aacraid",
+    "virtual disks": "virtio_pci virtio_blk virtio_scsi vmw_pvscsi hv_storvsc xen_blkfront",
+    "a host's own disks": "raid1 dm_mod",
+    "watchdogs": " ".join(module for _, module in WATCHDOGS.values()),
+    "what watchdogs sit on": "ipmi_si lpc_ich i2c_i801",
+    "evidence": "msr ramoops configs",
+    "frequency": "acpi_cpufreq amd_pstate cpufreq_powersave cpufreq_ondemand cpufreq_conservative",
+    "sensors": "coretemp k10temp intel_rapl intel_rapl_msr",
+    "workloads": "loop squashfs ext4 crc32c_generic crc32c_intel unix",
+}
+
+
+def available(kernel: Kernel) -> dict[str, list[str]]:
+    """For each module's name, its file and those that it depends on."""
+    lines = (kernel.modules / "modules.dep").read_text().splitlines() if kernel.modules else []
+    return {_name(line.partition(":")[0]): line.replace(":", " ").split() for line in lines}
+
+
+def check_names(extra: Iterable[str], kernels: Iterable[Kernel]) -> None:
+    """A name that no kernel knows, as a module or built in, is a misspelling."""
+    known: set[str] = set()
+    for kernel in kernels:
+        known |= set(available(kernel))
+        if kernel.modules and (built_in := kernel.modules / "modules.builtin").exists():
+            known |= set(map(_name, built_in.read_text().split()))
+    for name in extra:
+        if known and _name(name) not in known:
+            raise BadInput(f"machine.modules: no kernel has a module {name}", suggest(name, known))
+
+
+def modules_layer(kernel: Kernel, extra: Iterable[str]) -> Path | None:
+    """A cpio archive. Each module stays compressed, so that a hop pays only for those that it loads."""
+    known, folder = available(kernel), kernel.modules
+    wanted = [*" ".join(MODULES.values()).split(), *map(_name, extra)]
+    files = sorted({file for name in wanted for file in known.get(name, ())})
+    if not folder or not files:
+        return None
+
+    def make(entry: Path) -> None:
+        target = entry / "lib/modules" / kernel.release
+        target.mkdir(parents=True)
+        for file in files:
+            (target / f"{_name(file)}.ko.xz").write_bytes(_as_xz(folder / file))
+        process.run(["depmod", "--basedir", entry, kernel.release])
+        for index in target.glob("modules.*"):
+            if index.name not in ("modules.dep", "modules.alias"):
+                index.unlink()
+        (entry / "root" / HOME).mkdir(parents=True)
+        target.parent.rename(entry / "root" / HOME / "modules")
+        (entry / "modules.cpio").write_bytes(archive.pack(entry / "root"))
+        shutil.rmtree(entry / "root")
+
+    contents = cache.key({file: cache.file_digest(folder / file) for file in files})
+    return cache.cached("initramfs", {"release": kernel.release, "modules": contents}, make) / "modules.cpio"
+
+
+def _name(file: str) -> str:
+    return Path(file).name.partition(".")[0].replace("-", "_")
+
+
+def _as_xz(module: Path) -> bytes:
+    data = module.read_bytes()
+    if module.suffix == ".xz":
+        return data
+    if module.suffix == ".gz":
+        data = gzip.decompress(data)
+    elif module.suffix == ".zst":
+        data = process.run(["zstd", "--decompress"], feed=data).stdout
+    return lzma.compress(data, check=lzma.CHECK_CRC32, preset=1)

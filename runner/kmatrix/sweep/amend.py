@@ -1,0 +1,91 @@
+"""Changing a sweep without a rebuild, by adding a record to its journal."""
+
+import os
+import stat
+from pathlib import Path
+
+from kmatrix.formats import words
+from kmatrix.formats.journal import Journal
+from kmatrix.formats.plan import BOOT_LIMIT
+from kmatrix.formats.progress import Position
+from kmatrix.formats.records import Assigned, Extended, Requeued
+from kmatrix.formats.room import boot_size, journal_size
+from kmatrix.host import process
+from kmatrix.host.errors import BadInput, suggest
+from kmatrix.image.disk import SECTOR, megabytes
+from kmatrix.sweep.results import open_image
+
+
+def assign(journal: Journal, host: str) -> None:
+    """Name the host that this copy is for."""
+    check_host(journal, host)
+    if journal.replay().progress.host != host:
+        journal.append(Assigned(host))
+
+
+def check_named(hosts: tuple[str, ...], host: str) -> None:
+    if host not in hosts:
+        hint = suggest(host, hosts) or "List the hosts in the matrix, and build again."
+        raise BadInput(f"the matrix names no host {host}", hint)
+
+
+def check_host(journal: Journal, host: str) -> None:
+    check_named(journal.plan.hosts, host)
+    progress = journal.replay().progress
+    if progress.attempts and progress.host != host:
+        owner = progress.host or "another host"
+        raise BadInput(f"this image has begun its sweep as {owner}", "Give each host a fresh copy.")
+
+
+def extend(image: Path, rounds: int) -> Position:
+    """Add `rounds` more. An image file grows if it has to."""
+    with open_image(image, write=True) as journal:
+        position = journal.replay()
+        record = Extended(position.progress.rounds + rounds)
+        if record.rounds * len(journal.plan.cells) > BOOT_LIMIT:
+            raise BadInput(f"a sweep can have {BOOT_LIMIT} boots at most", "Ask for fewer rounds.")
+        extended = position.after(record)
+        _make_room(journal, image, extended)
+        journal.append(record)
+        return extended
+
+
+def requeue(image: Path) -> int:
+    """Queue again what was set aside or given up. Tells how many boots that is."""
+    with open_image(image, write=True) as journal:
+        before = journal.replay()
+        after = before.after(Requeued())
+        if after.remaining > before.remaining:
+            _make_room(journal, image, after)
+            journal.append(Requeued())
+        return after.remaining - before.remaining
+
+
+def _make_room(journal: Journal, image: Path, position: Position) -> None:
+    workloads, descriptor = journal.plan.workloads, journal.descriptor
+    wanted = megabytes(journal.end + journal_size(workloads, position.remaining))
+    if wanted <= journal.size:
+        return
+    end, length = journal.start + journal.size, os.lseek(descriptor, 0, os.SEEK_END)
+    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+        wanted = min(wanted, length - journal.start)
+        each = journal.end // position.finished if position.finished else boot_size(workloads)
+        if wanted - journal.end < each * position.remaining:
+            needed = words.size(journal.start + journal.end + each * position.remaining)
+            raise BadInput(f"{image} is too small: that many boots need {needed}", "Ask for fewer rounds.")
+    # Written, not left as a hole: a stick holds old data there, and `launch` needs real blocks.
+    for offset in range(end, journal.start + wanted, 1 << 20):
+        os.pwrite(descriptor, bytes(min(1 << 20, journal.start + wanted - offset)), offset)
+    os.fsync(descriptor)
+    device = f"/proc/{os.getpid()}/fd/{descriptor}"
+    resize = [
+        "sfdisk",
+        "--no-reread",
+        "--no-tell-kernel",
+        "--lock=no",
+        "--wipe-partitions=never",
+        "-N3",
+        device,
+    ]
+    process.run(resize, feed=f",{wanted // SECTOR}\n".encode())
+    journal.size = wanted

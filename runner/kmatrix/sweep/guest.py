@@ -1,0 +1,70 @@
+"""The virtual machine that `kmatrix qemu` runs an image in, as QEMU's command line."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+
+from kmatrix.host.errors import Failure
+
+QEMU = "qemu-system-x86_64"
+# Meltdown affects it, so that a kernel left to itself turns PTI on.
+EMULATED_CPU = "Haswell-v4"
+DISKS = {
+    "virtio": ["virtio-blk-pci,drive={0}"],
+    "usb": ["qemu-xhci,id={0}-usb", "usb-storage,bus={0}-usb.0,drive={0}"],
+    "nvme": ["nvme,serial={0},drive={0}"],
+    "ahci": ["ich9-ahci,id={0}-sata", "ide-hd,bus={0}-sata.0,drive={0}"],
+}
+# Debian and Ubuntu, Fedora, Arch: the code, and a blank store for its variables.
+_OVMF = (
+    ("/usr/share/OVMF/OVMF_CODE_4M.fd", "/usr/share/OVMF/OVMF_VARS_4M.fd"),
+    ("/usr/share/edk2/ovmf/OVMF_CODE.fd", "/usr/share/edk2/ovmf/OVMF_VARS.fd"),
+    ("/usr/share/edk2/x64/OVMF_CODE.4m.fd", "/usr/share/edk2/x64/OVMF_VARS.4m.fd"),
+)
+
+
+@dataclass(frozen=True)
+class Guest:
+    """The `cpu` called host runs on KVM, and any other is emulated. `memory` is in MiB.
+
+    `port` is the number of the serial port that goes to standard output.
+    """
+
+    cpu: str = EMULATED_CPU
+    cpus: int = 2
+    memory: int = 1024
+    firmware: str = "bios"
+    disk: str = "virtio"
+    port: int = 0
+
+    def machine(self) -> list[str]:
+        """All but the disk."""
+        return [
+            *(QEMU, "-nodefaults", "-no-user-config", "-machine", "q35,sata=off,smbus=off"),
+            *("-accel", "kvm" if self.cpu.partition(",")[0] == "host" else "tcg"),
+            *("-cpu", self.cpu, "-smp", str(self.cpus), "-m", str(self.memory)),
+            *("-display", "none", "-vga", "std", "-device", "i6300esb"),
+            *("-serial", "null") * self.port,
+            *("-serial", "stdio"),
+            *(_uefi() if self.firmware == "uefi" else ()),
+        ]
+
+    def command(self, image: Path) -> list[str]:
+        return [*self.machine(), *attach(image, self.disk, "sweep", boot=True)]
+
+
+def attach(image: Path, disk: str, name: str, *, boot: bool = False) -> list[str]:
+    """In JSON, no character of a path means anything to QEMU."""
+    file = {"driver": "host_device" if image.is_block_device() else "file", "filename": str(image.absolute())}
+    devices = [device.format(name) for device in DISKS[disk]]
+    devices[-1] += f",id={name}-disk" + (",bootindex=0" if boot else "")
+    node = json.dumps({"node-name": name, "driver": "raw", "file": file}, ensure_ascii=False)
+    return ["-blockdev", node, *(word for device in devices for word in ("-device", device))]
+
+
+def _uefi() -> list[str]:
+    for code, variables in _OVMF:
+        if Path(code).exists():
+            flash = "if=pflash,format=raw,file="
+            return ["-drive", f"{flash}{code},readonly=on", "-drive", f"{flash}{variables},snapshot=on"]
+    raise Failure("QEMU's UEFI firmware is missing", "Install ovmf, or on Fedora and Arch edk2-ovmf.")

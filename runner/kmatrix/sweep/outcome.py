@@ -1,0 +1,19 @@
+"""Whether a sweep went well, for the exit status."""
+
+import collections
+
+from kmatrix.formats.history import History
+
+
+def shortcomings(history: History) -> list[str]:
+    """Empty if every boot finished, verified, with all its workloads. Retried losses are forgiven."""
+    counts: collections.Counter[str] = collections.Counter()
+    for visit in history.visits:
+        if visit.status == "unverified":
+            counts[f"{visit.cell.name} is unverified: {visit.reason}"] += 1
+        for result in (measured.result for measured in visit.measured if visit.status != "failed"):
+            if result.error:
+                counts[f"{result.workload} failed on {visit.cell.name}: {result.error}"] += 1
+    position = history.position
+    remarks = history.remarks() if position.finished < position.total else []
+    return remarks + [text + (f" ({count} boots)" if count > 1 else "") for text, count in counts.items()]

@@ -1,0 +1,129 @@
+"""Putting an image on a stick or a spare partition, with every care for what is there now."""
+
+import contextlib
+import errno
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from kmatrix.formats import words
+from kmatrix.formats.journal import SIGNATURE_AT, Journal
+from kmatrix.host.console import say, warn
+from kmatrix.host.errors import BadInput, Failure
+from kmatrix.image.disk import MEGABYTE, SECTOR
+from kmatrix.image.output import holds_results
+from kmatrix.sweep import amend, devices
+from kmatrix.sweep.collect import collected
+from kmatrix.sweep.results import open_image, open_journal
+
+_CHUNK = 4 * MEGABYTE
+
+
+def write_image(image: Path, target: Path, *, host: str | None, confirmed: bool, discard: bool) -> None:
+    if not target.is_block_device():
+        raise BadInput(f"{target} is not a disk", "`lsblk` lists them. To copy an image to a file, use cp.")
+    with open_image(image) as journal:
+        if host:
+            amend.check_host(journal, host)
+        elif journal.plan.hosts and not journal.replay().progress.host:
+            raise BadInput(
+                "the matrix names hosts", f"Add --host with one of: {', '.join(journal.plan.hosts)}."
+            )
+        size, device = journal.start + journal.size, devices.inspect(target)
+        check_device(device, size)
+        with _exclusively(target) as disk:
+            if not discard:
+                _check_results(target)
+            say(describe(device))
+            if not confirmed:
+                _confirm(target)
+            _copy(journal.descriptor, disk, size, device.size)
+            # A signature of its own lets the launcher tell this copy from any other.
+            os.pwrite(disk, os.urandom(4), SIGNATURE_AT)
+            if host:
+                amend.assign(Journal(disk), host)
+            os.fsync(disk)
+    if device.kind == "part":
+        warn(f"firmware cannot boot a partition. Start it with `kmatrix launch {target}`")
+
+
+def check_device(device: devices.Device, size: int) -> None:
+    for member in device.family():
+        if member.mounts:
+            system = {"/", "/boot", "/boot/efi", "/usr", "[SWAP]"} & set(member.mounts)
+            use = f"{member.path} is in use as {', '.join(member.mounts)}"
+            if system:
+                raise BadInput(f"{device.path} holds the running system: {use}", "Choose another disk.")
+            raise BadInput(f"{device.path} is mounted: {use}", "Unmount it, if it is the right disk.")
+        if member is not device and member.kind != "part":
+            raise BadInput(f"{device.path} is part of {member.path} ({member.kind})", "Choose another disk.")
+    if device.read_only:
+        raise BadInput(f"{device.path} is write-protected")
+    if device.size < size:
+        raise BadInput(f"{device.path} has {words.size(device.size)}, and the image needs {words.size(size)}")
+    if device.sector != SECTOR and device.kind != "part":
+        raise BadInput(f"{device.path} has sectors of {device.sector} bytes", "The image boots from 512.")
+
+
+def describe(device: devices.Device) -> str:
+    rows = (f"  {m.path}  {words.size(m.size)}  {m.content}".rstrip() for m in device.family())
+    return "\n".join(["This erases:", *rows])
+
+
+@contextlib.contextmanager
+def _exclusively(target: Path) -> Iterator[int]:
+    """The kernel refuses while anything holds the disk, also what lsblk cannot see from here."""
+    try:
+        disk = os.open(target, os.O_RDWR | os.O_EXCL)
+    except OSError as error:
+        hint = "Something is using it." if error.errno == errno.EBUSY else "Writing a disk needs root."
+        raise BadInput(f"cannot open {target}: {error.strerror}", hint) from None
+    try:
+        yield disk
+    finally:
+        os.close(disk)
+
+
+def _check_results(target: Path) -> None:
+    if holds_results(target):
+        with open_journal(target) as journal:
+            if not collected(journal):
+                hint = f"Run `kmatrix collect {target} -o FOLDER` first, or add --force to lose them."
+                raise BadInput(f"{target} holds results that have not been collected", hint)
+
+
+def _confirm(target: Path) -> None:
+    if not sys.stdin.isatty():
+        raise BadInput("there is no terminal to ask on", "Add --yes if that is the right disk.")
+    say(f"Type yes to erase {target}:")
+    if sys.stdin.readline().strip().lower() != "yes":
+        raise Failure("nothing was written")
+
+
+def _copy(source: int, disk: int, size: int, capacity: int) -> None:
+    """The first sector goes last, so that a copy that was cut short does not boot."""
+    say(f"Writing {words.size(size)}")
+    # Firmware that finds the backup of an old GPT at the end prefers it to our partition table.
+    tail = max(size, capacity - MEGABYTE)
+    _put(disk, bytes(capacity - tail), tail)
+    _put(disk, bytes(SECTOR), 0)
+    os.fsync(disk)
+    for offset in [*range(SECTOR, size, _CHUNK), 0]:
+        if not offset:
+            os.fsync(disk)
+        _put(disk, os.pread(source, min(_CHUNK, size - offset) if offset else SECTOR, offset), offset)
+    os.fsync(disk)
+    say("Reading it back")
+    os.posix_fadvise(disk, 0, 0, os.POSIX_FADV_DONTNEED)
+    for offset in range(0, size, _CHUNK):
+        count = min(_CHUNK, size - offset)
+        if os.pread(disk, count, offset) != os.pread(source, count, offset):
+            _put(disk, bytes(SECTOR), 0)
+            os.fsync(disk)
+            raise Failure(f"the disk does not read back what was written, near byte {offset}", "Try another.")
+
+
+def _put(disk: int, data: bytes, offset: int) -> None:
+    if data and os.pwrite(disk, data, offset) != len(data):
+        raise Failure(f"the disk took only part of a write, at byte {offset}", "Try another.")

@@ -1,0 +1,144 @@
+"""A machine made of a file and a few rules, on which the real sweep logic runs from power-on to the end."""
+
+import os
+from dataclasses import replace
+
+from kmatrix.agent.disks import Wanted
+from kmatrix.agent.machine import Refused
+from kmatrix.agent.sweep import Sweep
+from kmatrix.formats.blob import Blob
+from kmatrix.formats.facts import Facts
+from kmatrix.formats.history import read_history
+from kmatrix.formats.journal import Journal, frame
+from kmatrix.formats.plan import Boot, Cell, KernelInfo, Plan
+from kmatrix.formats.records import Measured
+from kmatrix.formats.workloads import Metric, Result, Workload
+
+
+class Leave(BaseException):
+    """The running kernel is gone: by a jump, a reset, or the power going off."""
+
+
+def make_cell(name, **changes):
+    boot = Boot(Blob(0, 0), (), f"cell={name}")
+    return replace(Cell("k", name, KernelInfo(f"6.1-{name}"), boot, parameters=(name,)), **changes)
+
+
+def make_plan(cells="abc", rounds=2, **changes):
+    cells = tuple(make_cell(cell) if isinstance(cell, str) else cell for cell in cells)
+    return replace(Plan("image", 7, rounds, cells, (Workload("one", 1), Workload("two", 1))), **changes)
+
+
+class FakeMachine:
+    """Subclass it, or set `fault`, which is called with the name of each step and may raise."""
+
+    def __init__(self, folder, plan, size=8 << 20):
+        self.path = folder / "journal.bin"
+        self.path.write_bytes(frame(plan))
+        os.truncate(self.path, size)
+        self.cell = self.loaded = None
+        self.said, self.starts, self.clock, self.serial = [], 0, 0.0, "first"
+        self.fault = lambda step: None
+        self.changes = dict
+
+    def power_on(self, most_starts=200):
+        """Runs until the machine switches itself off."""
+        wanted = None
+        while True:
+            if not wanted:
+                self.cell, self.starts = None, self.starts + 1
+                assert self.starts <= most_starts, "an endless reset loop"
+            with self.path.open("r+b") as file:
+                journal = self.open_journal(file.fileno())
+                assert not wanted or wanted.matches(journal)
+                position = journal.resume(wanted.offset) if wanted else journal.replay()
+                try:
+                    Sweep(self, journal, position).run(launcher=not wanted)
+                except Leave as leave:
+                    if leave.args == ("off",):
+                        return self.history()
+                    wanted = self.loaded if leave.args == ("jump",) else None
+
+    def open_journal(self, descriptor):
+        return Journal(descriptor)
+
+    def history(self):
+        with self.path.open("rb") as file:
+            return read_history(Journal(file.fileno()))
+
+    @property
+    def running(self):
+        return self.cell.variant if self.cell else "launcher"
+
+    def say(self, message):
+        self.said.append(message)
+
+    def now(self):
+        self.clock += 10
+        return self.clock
+
+    def facts(self, cell=None):
+        release, cmdline = (self.cell.info.release, self.cell.boot.cmdline) if self.cell else ("launcher", "")
+        facts = Facts(
+            release, cmdline=cmdline, cpus_online=4, memory=1 << 30, microcode="0x1", cpu_signature="306c3"
+        )
+        return replace(facts, **self.changes())
+
+    def identity(self):
+        return self.serial
+
+    def locked_down(self):
+        return False
+
+    def arm(self):
+        self.fault("arm")
+
+    def prepare(self, plan, cell):
+        self.fault("prepare")
+
+    def log(self):
+        return f"log of {self.running}\n"
+
+    def last_words(self):
+        return ""
+
+    def measure(self, plan, workload):
+        self.fault("measure")
+        return Measured(Result(workload.name, (Metric("time", "s", "lower", (1.0,)),)))
+
+    def wake_cpus(self):
+        self.fault("wake")
+
+    def load(self, cell, parameters, call):
+        self.call, self.target = call, cell.variant
+        self.fault("load")
+        given = dict(word.split("=") for word in parameters.split())
+        self.loaded = Wanted("image", given["kmatrix.token"], int(given["kmatrix.at"]))
+
+    def jump(self, cell):
+        self.fault("jump")
+        self.cell = cell
+        raise Leave("jump")
+
+    def reset(self):
+        raise Leave("reset")
+
+    def finish(self, *, saved):
+        raise Leave("off")
+
+
+def die():
+    raise Leave("reset")
+
+
+def refuse():
+    raise Refused("not today")
+
+
+def finished(history):
+    """Each boot that counts, as often as it counts."""
+    return sorted((v.attempt.round, v.cell.variant) for v in history.visits if v.status != "failed")
+
+
+def every_boot(cells="abc", rounds=2):
+    return [(number, cell) for number in range(rounds) for cell in cells]

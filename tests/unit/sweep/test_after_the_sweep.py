@@ -1,0 +1,97 @@
+import pytest
+
+from kmatrix.cli.main import main
+from kmatrix.formats.journal import BLOCK, frame
+from kmatrix.image.disk import Disk
+from kmatrix.sweep.collect import collected
+from kmatrix.sweep.results import load_history, open_journal
+from tests.unit.fake_machine import FakeMachine, die, every_boot, finished, make_plan
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+
+
+@pytest.fixture
+def machine(tmp_path):
+    """On a partitioned disk whose journal is all but filled by its sweep."""
+    plan = make_plan(rounds=16)
+    machine = FakeMachine(tmp_path, plan)
+    (tmp_path / "boot").write_bytes(bytes(1 << 20))
+    with machine.path.open("w+b") as file:
+        disk = Disk(file, tmp_path / "boot")
+        disk.add(b"a kernel")
+        disk.finish((b"", b""), frame(plan), BLOCK, None)
+    return machine
+
+
+def run(*arguments):
+    return main(list(map(str, arguments)))
+
+
+def test_extend_adds_rounds_and_grows_the_image_for_them(machine):
+    first = machine.power_on().visits
+    assert run("extend", machine.path, "--rounds", 4) == 0
+    assert not machine.history().complete
+    history = machine.power_on()
+    assert finished(history) == every_boot(rounds=20)
+    assert history.visits[: len(first)] == first
+
+
+def test_extend_refuses_past_the_limit(machine, capsys):
+    assert run("extend", machine.path, "--rounds", 10**9) == 2
+    assert "100000 boots at most" in capsys.readouterr().err
+
+
+def test_requeue_gives_a_cell_that_was_set_aside_all_its_boots(machine, capsys):
+    machine.fault = lambda step: die() if machine.running == "b" else None
+    assert finished(machine.power_on()) == every_boot("ac", 16)
+    machine.fault = lambda step: None
+    assert run("requeue", machine.path) == 0
+    assert "Queued 16 boots" in capsys.readouterr().err
+    assert finished(machine.power_on()) == every_boot(rounds=16)
+
+
+def test_collect_copies_everything_and_leaves_the_image_alone(machine, tmp_path):
+    history, before = machine.power_on(), machine.path.read_bytes()
+    assert run("collect", machine.path, "-o", tmp_path / "out") == 0
+    assert (load_history(tmp_path / "out"), machine.path.read_bytes()) == (history, before)
+    logs = sorted((tmp_path / "out/logs").iterdir())
+    assert len(logs) == 48
+    assert f"log of {history.visits[0].cell.variant}" in logs[0].read_text()
+
+
+def test_results_count_as_collected_only_while_the_copy_is_whole(machine, tmp_path):
+    def is_collected():
+        with open_journal(machine.path) as journal:
+            return collected(journal)
+
+    machine.power_on()
+    assert not is_collected()
+    run("collect", machine.path, "-o", tmp_path / "out")
+    assert is_collected()
+    run("extend", machine.path, "--rounds", 1)
+    machine.power_on()
+    assert not is_collected()
+    assert run("collect", machine.path, "-o", tmp_path / "out") == 0
+    (tmp_path / "out/journal.bin").unlink()
+    assert not is_collected()
+
+
+def test_collect_does_not_replace_another_sweep(machine, tmp_path, capsys):
+    (tmp_path / "other").mkdir()
+    other = FakeMachine(tmp_path / "other", make_plan("xy"))
+    history = other.power_on()
+    assert run("collect", machine.path, "-o", tmp_path / "other") == 2
+    assert "another sweep" in capsys.readouterr().err
+    assert other.history() == history
+
+
+@pytest.mark.parametrize("command", ["qemu {}", "collect {} -o {}.out", "extend {} --rounds 1", "requeue {}"])
+@pytest.mark.parametrize("content", [None, b"", b"rounds = 1"])
+def test_what_is_no_image_is_bad_input(tmp_path, capsys, command, content):
+    if content is not None:
+        (tmp_path / "x").write_bytes(content)
+    assert run(*command.replace("{}", str(tmp_path / "x")).split()) == 2
+    assert str(tmp_path / "x") in capsys.readouterr().err
