@@ -1,7 +1,103 @@
-"""Commands."""
+"""`deb` and `cache`."""
 
-from kmatrix.cli.command import Commands
+import argparse
+import time
+from pathlib import Path
+
+from kmatrix.cli.command import Commands, command
+from kmatrix.host import cache, inventory
+from kmatrix.host.console import printable, say, size
+from kmatrix.host.errors import BadInput, suggest
+
+_DAY = 24 * 3600
+_UNUSED_DAYS = 30
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    deb = command(commands, "deb", "make an APT repository of a matrix's compiled kernels", _deb)
+    deb.add_argument("matrix", type=Path, metavar="MATRIX")
+    deb.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="made or brought up to date"
+    )
+    deb.add_argument("--sign", metavar="KEY", help="sign it with this key of your gpg keyring")
+
+    actions = command(commands, "cache", "list, prune or explain the cache", _list).add_subparsers(
+        metavar="ACTION"
+    )
+    command(actions, "list", "show each entry with its size and last use (the default)", _list)
+    prune = command(actions, "prune", f"delete what has not been used for {_UNUSED_DAYS} days", _prune)
+    prune.add_argument("entries", nargs="*", metavar="KIND[/KEY]", help="only these, whatever their age")
+    prune.add_argument("--older-than", type=_days, metavar="DAYS", help="another age; 0 is everything")
+    explain = command(
+        actions, "explain", "say which kernels of a matrix would be compiled, and why", _explain
+    )
+    explain.add_argument("matrix", type=Path, metavar="MATRIX")
+
+
+def _days(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of days")
+    return float(text)
+
+
+def _deb(options: argparse.Namespace) -> int:
+    from kmatrix.kernels.packages import publish
+    from kmatrix.kernels.repository import KEY_FILE
+    from kmatrix.plan.load import load_matrix
+
+    packages = publish(load_matrix(options.matrix), options.output, options.sign)
+    folder = options.output.resolve()
+    trust = f"signed-by={folder / KEY_FILE}" if options.sign else "trusted=yes"
+    say(f"Add this line to apt's sources:\n  deb [{trust}] {folder.as_uri()} ./\nThen install one of:")
+    print("\n".join(packages))
+    return 0
+
+
+def _list(_: argparse.Namespace) -> int:
+    total = 0
+    for entry in inventory.entries():
+        total += (count := entry.size())
+        used = time.strftime("%Y-%m-%d", time.localtime(entry.used))
+        print(printable(f"{entry.label:<38} {size(count):>9}  {used}  {entry.name}".rstrip()))
+    print(printable(f"{size(total)} in {cache.root()}"))
+    return 0
+
+
+def _prune(options: argparse.Namespace) -> int:
+    with cache.alone():
+        doomed = inventory.entries()
+        names = {word.rstrip("/") for word in options.entries}
+        known = sorted({name for entry in doomed for name in (entry.kind, entry.label)})
+        if unknown := sorted(names.difference(known)):
+            raise BadInput(f"the cache holds no {unknown[0]}", suggest(unknown[0], known))
+        days = options.older_than if options.older_than is not None else 0 if names else _UNUSED_DAYS
+        doomed = [
+            entry
+            for entry in doomed
+            if (not names or names & {entry.kind, entry.label})
+            and (entry.abandoned or entry.used <= time.time() - days * _DAY)
+        ]
+        freed = sum(entry.size() for entry in doomed)
+        inventory.remove(doomed)
+    print(f"Deleted {len(doomed)} {'entry' if len(doomed) == 1 else 'entries'}, {size(freed)}")
+    return 0
+
+
+def _explain(options: argparse.Namespace) -> int:
+    from kmatrix.kernels import misses
+    from kmatrix.kernels.builds import configured
+    from kmatrix.plan.load import load_matrix
+
+    with configured(load_matrix(options.matrix)) as jobs:
+        for job in jobs.values():
+            reasons = misses.differences(job.name, job.manifest)
+            if reasons is None:
+                verdict = "would be compiled. The cache holds no kernel yet."
+            elif reasons:
+                verdict = f"would be compiled. {misses.summary(reasons, limit=40)}"
+            else:
+                verdict = f"is cached as kernels/{cache.key(job.manifest)}"
+            print(printable(f"{job.name} {verdict}"))
+    if not jobs:
+        print("This matrix compiles no kernel.")
+    return 0

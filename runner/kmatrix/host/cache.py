@@ -2,16 +2,20 @@
 
 import contextlib
 import fcntl
+import functools
 import hashlib
 import json
 import os
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
+from typing import IO
 
 from kmatrix.host.console import say
+from kmatrix.host.errors import Failure
 
 Manifest = Mapping[str, object]
+MANIFEST = "manifest.json"
 
 
 def root() -> Path:
@@ -47,9 +51,13 @@ def locked(path: Path) -> Iterator[None]:
         yield
 
 
-def cached(kind: str, manifest: Manifest, make: Callable[[Path], object]) -> Path:
-    """The folder that `make` fills for these inputs. It is published by rename: whole or not at all."""
+def cached(kind: str, manifest: Manifest, make: Callable[[Path], object], name: str = "") -> Path:
+    """The folder that `make` fills for these inputs. It is published by rename: whole or not at all.
+
+    `name` says what it was first made for, where that is none of its inputs.
+    """
     entry = root() / kind / key(manifest)
+    _join(root())
     with locked(entry):
         if not entry.is_dir():
             partial = entry.with_suffix(".partial")
@@ -57,9 +65,40 @@ def cached(kind: str, manifest: Manifest, make: Callable[[Path], object]) -> Pat
             partial.mkdir()
             try:
                 make(partial)
-                (partial / "manifest.json").write_text(json.dumps(manifest, indent=2, sort_keys=True) + "\n")
+                described = {"name": name, **manifest} if name else manifest
+                (partial / MANIFEST).write_text(json.dumps(described, indent=2, sort_keys=True) + "\n")
                 partial.rename(entry)
             finally:
                 shutil.rmtree(partial, ignore_errors=True)
         os.utime(entry)  # when it was last used, for pruning
     return entry
+
+
+@contextlib.contextmanager
+def workspace(kind: str, manifest: Manifest) -> Iterator[Path]:
+    """A folder that is worked in and kept from run to run. The block has it to itself."""
+    entry = cached(kind, manifest, lambda _: None)
+    with locked(entry):
+        yield entry
+
+
+@functools.cache
+def _join(folder: Path) -> IO[str]:
+    """Entries are used long after `cached` returns, so a run shares a lock on the cache until it ends."""
+    folder.mkdir(parents=True, exist_ok=True)
+    lock = (folder / "users.lock").open("w")
+    fcntl.flock(lock, fcntl.LOCK_SH)
+    return lock
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Have the whole cache to oneself, in order to delete from it."""
+    lock = _join(root())
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        yield
+    except BlockingIOError:
+        raise Failure(f"another kmatrix is using {root()}", "Try again when it has ended.") from None
+    finally:
+        fcntl.flock(lock, fcntl.LOCK_SH)

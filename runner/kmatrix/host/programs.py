@@ -8,6 +8,7 @@ from kmatrix.host.errors import Failure
 # Program: its package on Debian and Ubuntu, on Fedora, on Arch. Empty where none is known.
 PACKAGES = {
     "apt-cache": ("apt", "apt", "apt"),
+    "apt-ftparchive": ("apt-utils", "apt-utils", "apt"),
     "apt-get": ("apt", "apt", "apt"),
     "bc": ("bc", "bc", "bc"),
     "bison": ("bison", "bison", "bison"),
@@ -18,6 +19,7 @@ PACKAGES = {
     "flex": ("flex", "flex", "flex"),
     "gcc": ("build-essential", "gcc glibc-static", "gcc"),
     "git": ("git", "git", "git"),
+    "gpg": ("gpg", "gnupg2", "gnupg"),
     "grub-mkimage": ("grub-common", "", "grub"),
     "lz4": ("lz4", "lz4", "lz4"),
     "lzop": ("lzop", "lzop", "lzop"),
@@ -26,6 +28,7 @@ PACKAGES = {
     "mkfs.fat": ("dosfstools", "dosfstools", "dosfstools"),
     "mksquashfs": ("squashfs-tools", "squashfs-tools", "squashfs-tools"),
     "mmdebstrap": ("mmdebstrap", "", ""),
+    "patch": ("patch", "patch", "patch"),
     "qemu-system-x86_64": ("qemu-system-x86", "qemu-system-x86-core", "qemu-system-x86"),
     "readelf": ("binutils", "binutils", "binutils"),
     "sfdisk": ("fdisk", "util-linux", "util-linux"),

@@ -7,7 +7,13 @@ from kmatrix.host import process
 from kmatrix.kernels.bzimage import read_header
 
 _MARK = b"IKCFG_ST\x1f\x8b"
-_DECOMPRESSORS = {b"\x1f\x8b": "gzip", b"\xfd7": "xz", b"\x5d\x00": "xz", b"\x02\x21": "lz4", b"\x28\xb5": "zstd"}
+_DECOMPRESSORS = {
+    b"\x1f\x8b": "gzip",
+    b"\xfd7": "xz",
+    b"\x5d\x00": "xz",
+    b"\x02\x21": "lz4",
+    b"\x28\xb5": "zstd",
+}
 
 
 def embedded_config(image: Path) -> str:

@@ -13,6 +13,7 @@ from kmatrix.host.errors import BadInput, Failure
 from kmatrix.kernels.bzimage import read_header
 from kmatrix.kernels.config import read_config, read_text, unquote
 from kmatrix.kernels.embedded import embedded_config
+from kmatrix.kernels.failures import blame
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.plan.kernel_spec import BzImage, DebFiles, DebianPackage, KernelSpec
 
@@ -21,7 +22,7 @@ _MODULE_FOLDERS = ("usr/lib/modules", "lib/modules")
 
 
 def ready_made(spec: KernelSpec) -> Kernel:
-    try:
+    with blame(f"kernels.{spec.name}"):
         match spec.binary:
             case DebianPackage(suite, name):
                 kernel = _from_archive(suite or debian.DEFAULT_SUITE, name)
@@ -31,8 +32,6 @@ def ready_made(spec: KernelSpec) -> Kernel:
                 kernel = _from_image(path, modules)
             case _:
                 kernel = running_kernel()
-    except Failure as failure:
-        raise type(failure)(f"kernels.{spec.name}: {failure}", failure.hint) from None
     if not kernel.modules and kernel.config and "m" in read_config(kernel.config).values():
         warn(
             f"kernels.{spec.name} comes without its modules and may not reach the disk. Name them in"
@@ -130,7 +129,9 @@ def _from_image(image: Path, modules: Path | None, configs: Sequence[Path] = ())
         _store_config(entry, configs)
         if modules:
             skip = shutil.ignore_patterns("build", "source")
-            shutil.copytree(modules, entry / "lib/modules" / release, ignore=skip, ignore_dangling_symlinks=True)
+            shutil.copytree(
+                modules, entry / "lib/modules" / release, ignore=skip, ignore_dangling_symlinks=True
+            )
             index_modules(entry, release)
 
     manifest = {

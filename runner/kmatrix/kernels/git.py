@@ -1,0 +1,81 @@
+"""What git is asked: a commit's files, and which files of a folder are its own."""
+
+import os
+import tempfile
+from pathlib import Path
+
+from kmatrix.host import process
+from kmatrix.host.console import say, warn
+from kmatrix.host.errors import BadInput, Failure
+
+# Reading a user's repository must not refresh its index, and nothing may wait for a password.
+_QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+# Debian's trees ignore all of their top level.
+_TOP_LEVEL = ("!/*/", "!/Makefile", "!/Kbuild", "!/Kconfig", "!/localversion*")
+
+
+def _git(folder: Path, *arguments: str | Path) -> str:
+    return os.fsdecode(process.run(["git", *arguments], cwd=folder, env=_QUIET).stdout).rstrip("\n")
+
+
+def check_out(clone: Path, url: str, ref: str) -> str:
+    """Bring `clone/linux` to `ref`, touching only the files that differ. Returns the commit."""
+    _git(clone, "init", "--quiet", "--bare", "git")
+    (clone / "linux").mkdir(exist_ok=True)
+    # The caller has the clone to itself, so these were left by a run that was killed.
+    for lock in (clone / "git").glob("*.lock"):
+        lock.unlink()
+
+    def git(*arguments: str) -> str:
+        return _git(clone, "--git-dir=git", "--work-tree=linux", "-c", "core.autocrlf=false", *arguments)
+
+    def resolve(name: str) -> str:
+        try:
+            return git("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+        except Failure:
+            return ""
+
+    kept = f"refs/kmatrix/{ref.encode().hex()}"
+    commit = resolve(ref)
+    if not commit.startswith(ref):
+        say(f"Fetching {ref} from {url}")
+        try:
+            git("fetch", "--quiet", "--no-tags", "--depth=1", "--", url, f"+{ref}:{kept}")
+        except Failure as failure:
+            if "find remote ref" in str(failure) or "not our ref" in str(failure):
+                hint = "Name a branch, a tag or all 40 digits of a commit."
+                raise BadInput(f"{url} has no {ref}", hint) from None
+            if not resolve(kept):
+                raise Failure(str(failure), "Check the address and the network.") from None
+            warn(f"{ref} is used as it was last fetched, because {failure}")
+        commit = resolve(kept)
+    git("read-tree", "--reset", "-u", commit)
+    return commit
+
+
+def describe(folder: Path) -> dict[str, str]:
+    """The commit that a folder is on, if it is a repository that has one."""
+    if not (folder / ".git").exists():
+        return {}
+    head = process.run(["git", "rev-parse", "--verify", "--quiet", "HEAD"], cwd=folder, check=False)
+    return {"commit": head.stdout.decode().strip()} if head.returncode == 0 else {}
+
+
+def own_files(folder: Path) -> list[str]:
+    """Tracked and new files, without what a build in that folder left behind."""
+    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-per-directory=.gitignore")
+    if (folder / ".git").exists():
+        names = _git(folder, *listing)
+    else:
+        with tempfile.TemporaryDirectory() as empty:
+            _git(folder, "init", "--quiet", "--bare", empty)
+            keep = (f"--exclude={pattern}" for pattern in _TOP_LEVEL)
+            names = _git(folder, f"--git-dir={empty}", "--work-tree=.", *listing, *keep)
+    files = []
+    for name in filter(None, names.split("\0")):
+        if (folder / name).is_dir() and not (folder / name).is_symlink():
+            inner = own_files(folder / name)  # a submodule, or a repository of its own
+            files += [os.path.join(name, path) for path in inner]
+        elif os.path.lexists(folder / name):
+            files.append(name)
+    return files

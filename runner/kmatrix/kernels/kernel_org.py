@@ -1,0 +1,64 @@
+"""Release tarballs from kernel.org, checked against the checksums that it publishes beside them."""
+
+import http.client
+import os
+import re
+import shutil
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+from kmatrix.host import cache
+from kmatrix.host.console import say
+from kmatrix.host.errors import BadInput, Failure
+
+_SITE = "https://cdn.kernel.org/pub/linux/kernel"
+_HINT = "Check the network, or name a mirror of pub/linux/kernel in KMATRIX_KERNEL_ORG."
+
+
+def _address(version: str, name: str) -> str:
+    site = os.environ.get("KMATRIX_KERNEL_ORG") or _SITE
+    return f"{site.rstrip('/')}/v{version.partition('.')[0]}.x/{name}"
+
+
+def _fetch(address: str, target: Path) -> None:
+    try:
+        with urllib.request.urlopen(address, timeout=60) as response, target.open("wb") as file:
+            shutil.copyfileobj(response, file)
+    except (OSError, ValueError, http.client.HTTPException) as error:
+        if isinstance(error, urllib.error.HTTPError) and error.code == 404:
+            raise BadInput(f"{address} does not exist", "Check the version.") from None
+        raise Failure(f"{address} cannot be fetched: {error}", _HINT) from None
+
+
+def checksum(version: str) -> str:
+    """The SHA-256 of a release. It is asked for once, since a release never changes."""
+    address = _address(version, "sha256sums.asc")
+
+    def look_up(entry: Path) -> None:
+        _fetch(address, entry / "sha256")
+        listing = (entry / "sha256").read_text(errors="replace")
+        found = re.findall(r"^([0-9a-f]{64})\s+linux-([\d.]+)\.tar\.xz\s*$", listing, re.MULTILINE)
+        digests = {name: digest for digest, name in found}
+        if version not in digests:
+            series = [name for name in digests if name.split(".")[:2] == version.split(".")[:2]]
+            newest = max(series, key=lambda name: [int(part) for part in name.split(".")], default="")
+            hint = f"The newest of that series is {newest}." if newest else "Check the version."
+            raise BadInput(f"{address} lists no Linux {version}", hint)
+        (entry / "sha256").write_text(digests[version])
+
+    entry = cache.cached("downloads", {"name": f"checksum of linux-{version}", "from": address}, look_up)
+    return (entry / "sha256").read_text()
+
+
+def download(version: str, digest: str) -> Path:
+    name = f"linux-{version}.tar.xz"
+
+    def fetch(entry: Path) -> None:
+        say(f"Downloading {name}")
+        _fetch(_address(version, name), entry / name)
+        if (got := cache.file_digest(entry / name)) != digest:
+            hint = "The download was damaged or altered, and has been deleted. Try again, or another mirror."
+            raise Failure(f"{name} has the checksum {got}, not the published {digest}", hint)
+
+    return cache.cached("downloads", {"name": name, "sha256": digest}, fetch) / name

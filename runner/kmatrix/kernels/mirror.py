@@ -1,0 +1,78 @@
+"""A private, patched copy of a tree, in which only the files that changed get a new time."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from kmatrix.host import cache, process
+from kmatrix.host.errors import BadInput
+
+_NAMED = re.compile(rb"^(?:---|\+\+\+|diff --git) [^/\s]+/(\S+)", re.MULTILINE)
+
+
+def walk(folder: Path) -> list[str]:
+    """Every file and link below `folder`."""
+    return [
+        os.path.relpath(path, folder)
+        for parent, folders, files in os.walk(folder)
+        for name in (*files, *(f for f in folders if os.path.islink(os.path.join(parent, f))))
+        for path in [os.path.join(parent, name)]
+    ]
+
+
+def update(copy: Path, source: Path, names: Sequence[str], patches: Sequence[Path]) -> str:
+    """Make `copy/linux` hold these files of `source`, patched. Returns a digest of the result."""
+    files = _patched({name: source / name for name in names}, patches, copy / "patched")
+    wanted = {name: _state(path) for name, path in files.items()}
+    record, tree = copy / "files.json", copy / "linux"
+    present: dict[str, str] = json.loads(record.read_text()) if record.exists() else {}
+    if stale := sorted(name for name in present | wanted if present.get(name) != wanted.get(name)):
+        # Marked first, so that the next run puts them right if this one is interrupted.
+        _write(record, present | dict.fromkeys(stale, "unknown"))
+        for name in stale:
+            if (tree / name).is_symlink() or (tree / name).is_file():
+                (tree / name).unlink()
+        for name in filter(wanted.__contains__, stale):
+            _copy(files[name], tree / name)
+        _write(record, wanted)
+    return cache.key(wanted)
+
+
+def _state(path: Path) -> str:
+    if path.is_symlink():
+        return f"link {os.readlink(path)}"
+    return cache.file_digest(path)[:32] + ("x" if path.stat().st_mode & 0o100 else "")
+
+
+def _copy(source: Path, target: Path) -> None:
+    if target.is_dir():
+        shutil.rmtree(target)
+    target.parent.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(source, target, follow_symlinks=False)
+    if not source.is_symlink():
+        target.chmod(0o755 if source.stat().st_mode & 0o100 else 0o644)
+
+
+def _write(record: Path, states: dict[str, str]) -> None:
+    record.with_suffix(".new").write_text(json.dumps(states))
+    record.with_suffix(".new").replace(record)
+
+
+def _patched(files: dict[str, Path], patches: Sequence[Path], stage: Path) -> dict[str, Path]:
+    """`files`, with those that the patches name replaced by patched copies in `stage`."""
+    shutil.rmtree(stage, ignore_errors=True)
+    stage.mkdir()
+    named = {os.fsdecode(name) for patch in patches for name in _NAMED.findall(patch.read_bytes())}
+    for name in named & files.keys():
+        _copy(files.pop(name), stage / name)
+    for patch in patches:
+        options = ["--strip=1", "--force", "--no-backup-if-mismatch", "--reject-file=-"]
+        result = process.run(["patch", *options, "--input", patch], cwd=stage, check=False)
+        if result.returncode:
+            said = (result.stdout + result.stderr).decode(errors="replace").strip().splitlines()
+            hint = "Patches are applied in order with -p1. Rebase it, or drop it if the tree has it."
+            raise BadInput("\n  ".join([f"{patch} does not apply:", *said[-12:]]), hint)
+    return files | {name: stage / name for name in walk(stage)}

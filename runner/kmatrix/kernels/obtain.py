@@ -1,0 +1,23 @@
+"""Every kernel of a matrix."""
+
+from kmatrix.kernels.builds import compile_kernel, configured
+from kmatrix.kernels.config import read_config
+from kmatrix.kernels.failures import blame
+from kmatrix.kernels.kernel import Kernel
+from kmatrix.kernels.ready_made import ready_made
+from kmatrix.plan import switches
+from kmatrix.plan.model import Matrix
+
+
+def obtain(matrix: Matrix) -> dict[str, Kernel]:
+    """The kernel of each cell, by the cell's name. All that can be refused is, before the first compile."""
+    specs = dict.fromkeys(cell.kernel for cell in matrix.cells if cell.kernel.ready_made)
+    binaries = {spec: ready_made(spec) for spec in specs}
+    known = {spec: read_config(kernel.config) for spec, kernel in binaries.items() if kernel.config}
+    with configured(matrix) as jobs:
+        for cell in matrix.cells:
+            options = jobs[cell.build].options if cell.build else known.get(cell.kernel)
+            with blame(cell.name):
+                switches.parameters_for(cell.variant, matrix.table, options)
+        compiled = {build: compile_kernel(job) for build, job in jobs.items()}
+    return {cell.name: compiled[cell.build] if cell.build else binaries[cell.kernel] for cell in matrix.cells}
