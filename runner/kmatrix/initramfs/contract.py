@@ -3,6 +3,7 @@
 Buildroot's post-build step runs this module with a Python that has only the standard library.
 """
 
+import functools
 import posixpath
 import re
 import stat
@@ -48,6 +49,7 @@ C_MODULES = {
 _CORE = {"_thread", "atexit", "builtins", "errno", "faulthandler", "gc", "itertools", "pwd", "sys", "time"}
 
 
+@functools.cache
 def python_modules() -> list[str]:
     direct = {name.partition(".")[0] for name in standard_modules()}
     return sorted({"encodings", *direct, *(c for name in direct for c in C_MODULES.get(name, ()))} - _CORE)

@@ -64,7 +64,7 @@ def _plain_archive(path: Path) -> bytes:
         with process.start(command, stdin=file, stderr=subprocess.DEVNULL) as child:
             assert child.stdout
             archive = child.stdout.read(len(newc.MAGIC[0]))
-            if archive not in newc.MAGIC:
+            if archive and archive not in newc.MAGIC:
                 raise ValueError("it does not start as a cpio archive of the newc kind does")
             archive += child.stdout.read(MOST_BYTES)
             if len(archive) > MOST_BYTES:
@@ -74,6 +74,8 @@ def _plain_archive(path: Path) -> bytes:
                 )
             if child.wait():
                 raise ValueError(f"{program} finds it damaged or cut short")
+    if not archive:
+        raise ValueError("it is empty")
     return archive
 
 

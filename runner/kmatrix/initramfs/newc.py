@@ -14,6 +14,7 @@ MAGIC = (b"070701", b"070702")
 _HEADER = re.compile(rb"07070[12]" + rb"([0-9a-fA-F]{8})" * 13)
 _PADDING = re.compile(rb"\0*")
 _END = "TRAILER!!!"
+_BLOCK = 512  # GNU cpio reads no less
 
 
 def unpack(archive: bytes) -> Files:
@@ -58,12 +59,12 @@ def pack(files: Files) -> bytes:
     counts = Counter(id(file) for file in files.values())
     inodes: dict[int, int] = {}
     parts: list[bytes] = []
-    for path, file in sorted(files.items()):
+    for number, (path, file) in enumerate(sorted(files.items()), start=1):
         count = counts[id(file)] if stat.S_ISREG(file.mode) else 1
-        repeated = count > 1 and id(file) in inodes
-        inode = inodes.setdefault(id(file), len(inodes) + 1)
-        parts += _record(path[1:], replace(file, data=b"") if repeated else file, inode, count)
-    return b"".join([*parts, *_record(_END, File(0), 0, 1)])
+        inode = inodes.setdefault(id(file), number) if count > 1 else number
+        parts += _record(path[1:], file if inode == number else replace(file, data=b""), inode, count)
+    parts += _record(_END, File(0), 0, 1)
+    return b"".join([*parts, bytes(-sum(map(len, parts)) % _BLOCK)])
 
 
 def _place(files: Files, path: str) -> str:
