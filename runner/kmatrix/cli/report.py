@@ -1,7 +1,79 @@
-"""Commands."""
+"""The `report` command."""
 
-from kmatrix.cli.command import Commands
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+from kmatrix.cli.command import Commands, command
+
+_FORMATS = {".txt": "text", ".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html"}
 
 
 def add_commands(commands: Commands) -> None:
-    pass
+    parser = command(
+        commands, "report", "say what each kernel and mitigation costs, and how sure that is", _run
+    )
+    parser.add_argument(
+        "inputs",
+        nargs="+",
+        type=Path,
+        metavar="INPUT",
+        help="an image, a device, a collected folder or a CSV",
+    )
+    parser.add_argument(
+        "--format", choices=list(_FORMATS.values()), help="default: by FILE's ending, or text"
+    )
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument(
+        "--baseline", metavar="[KERNEL/]VARIANT", help="with KERNEL/, every cell is compared with that one"
+    )
+    parser.add_argument(
+        "--margin",
+        type=percentage,
+        metavar="PERCENT",
+        help="what counts as the same (default: the matrix's, or 1)",
+    )
+    parser.add_argument("--all", action="store_true", help="list and draw every metric")
+    parser.add_argument("--plots", type=Path, metavar="DIR", help="also save each plot there, as SVG and PNG")
+    parser.add_argument(
+        "--fail-above",
+        type=percentage,
+        metavar="PERCENT",
+        help="exit 1 on a proven slowdown of more than this",
+    )
+
+
+def percentage(text: str) -> float:
+    value = float(text.removesuffix("%"))
+    if not 0 <= value < 1e9:
+        raise ValueError(text)
+    return value
+
+
+def _run(options: argparse.Namespace) -> int:
+    from kmatrix.report import analysis, gate, inputs, write
+
+    output: Path | None = options.output
+    if output:
+        write.check_destination(output, options.inputs)
+    samples = inputs.load(options.inputs)
+    if options.baseline:
+        samples.analysis = replace(samples.analysis, baseline=options.baseline)
+    if options.margin is not None:
+        samples.analysis = replace(samples.analysis, margin=options.margin / 100)
+    results = analysis.Results(samples)
+    form = options.format or _FORMATS.get(output.suffix.lower() if output else "", "text")
+    write.write_report(results, form, output, options.all)
+    if options.plots:
+        from kmatrix.report.plots import save_plots
+
+        save_plots(results, options.plots, options.all)
+    if options.fail_above is not None:
+        gate.check_slowdowns(results, options.fail_above)
+    return 0
+
+
+def print_report(image: Path) -> None:
+    from kmatrix.report import analysis, inputs, write
+
+    write.write_report(analysis.Results(inputs.load([image])), "text", None, everything=False)

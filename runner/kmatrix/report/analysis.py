@@ -1,0 +1,170 @@
+"""Puts every question to every measure, and judges the answers together."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from kmatrix.host.errors import BadInput
+from kmatrix.report import questions, verdicts
+from kmatrix.report.estimates import Estimate, Table
+from kmatrix.report.measures import Layout, Measure, boot_costs, measures
+from kmatrix.report.questions import Change, Cost, Pair
+from kmatrix.report.samples import Cell, Metric, Samples
+from kmatrix.report.verdicts import FALSE_DISCOVERY_RATE, Verdict, corrected_p
+
+MOST_COMPARISONS = 200_000
+# Where no single comparison found anything, a figure derived from the same boots has to beat this.
+LONE_FINDING_RATE = 0.01
+
+
+class Hosts(NamedTuple):
+    host: str
+    baseline: str
+
+
+Q = TypeVar("Q", covariant=True)
+Asked = TypeVar("Asked", Pair, Cost, Change)
+
+
+@dataclass(eq=False)
+class Answer(Generic[Q]):
+    question: Q
+    measure: Measure
+    estimate: Estimate
+    verdict: Verdict = "unclear"
+    more_rounds: int | None = None
+
+    @property
+    def found(self) -> bool:
+        return self.verdict in ("slower", "faster")
+
+    @property
+    def size(self) -> float:
+        return abs(self.estimate.log)
+
+    @property
+    def strength(self) -> tuple[bool, float]:
+        """Sorts findings after the rest, and then by the least effect that the interval allows."""
+        return self.found, self.size - (self.estimate.half_width if self.estimate.freedom else 0)
+
+
+def grouped(answers: Iterable[Answer[Q]]) -> list[list[Answer[Q]]]:
+    """By question and CPU model."""
+    groups: dict[tuple[Q, str], list[Answer[Q]]] = {}
+    for answer in answers:
+        groups.setdefault((answer.question, answer.measure.cpu), []).append(answer)
+    return list(groups.values())
+
+
+class Results:
+    """`cells` are those with samples, the baseline first. `pairs` covers workloads as well as metrics."""
+
+    def __init__(self, samples: Samples) -> None:
+        self.samples, self.analysis = samples, samples.analysis
+        self.layout = Layout(samples)
+        self.measures = list(measures(samples, self.layout))
+        self.cpus = list(dict.fromkeys(measure.cpu for measure in self.measures))
+        measured = {code for measure in self.measures for code in measure.table.rows}
+        self.cells = [cell for code, cell in enumerate(samples.cells) if code in measured]
+        name = self.analysis.baseline
+        wanted = questions.named_cells(name, samples.cells) if name else samples.cells[:1]
+        baseline = next((cell for cell in wanted if cell in self.cells), None)
+        self.lost_baseline = bool(self.cells) and baseline is None
+        self.cells.sort(key=lambda cell: cell != baseline)
+        self.against_one = baseline is not None and name not in ("", baseline.variant)
+
+        pairs = self.compared = questions.pairs(self.cells, self.against_one)
+        if len(pairs) * len(self.measures) > MOST_COMPARISONS:
+            raise BadInput(
+                f"{len(self.cells)} cells and {len(samples.readings)} metrics make more than "
+                f"{MOST_COMPARISONS:,} comparisons",
+                "Report on a part of the samples at a time.",
+            )
+        costs = list(questions.costs(self.cells, self.analysis))
+        variants = [questions.variant_cost(p) for p in pairs if p.same_kernel and not self.is_control(p)]
+        self.pairs = self._ask(pairs)
+        self.comparisons = [answer for answer in self.pairs if answer.measure.metric]
+        self.costs = self._ask(costs)
+        self.changes = self._ask(questions.changes(costs + variants))
+        self.hosts = list(self._between_hosts())
+        self._judge()
+
+    def codes(self, weights: questions.Weights) -> dict[int, float]:
+        return {self.layout.cell_codes[cell]: weight for cell, weight in weights.items()}
+
+    def estimate(self, weights: questions.Weights, measure: Measure) -> Estimate:
+        return measure.table.contrast(self.codes(weights))
+
+    def value(self, cell: Cell, measure: Measure) -> float:
+        return measure.value(self.layout.cell_codes[cell])
+
+    def count(self, cell: Cell, measure: Measure) -> int:
+        return len(measure.table.rows.get(self.layout.cell_codes[cell], ()))
+
+    def is_control(self, pair: Pair) -> bool:
+        return self.analysis.control in (pair.cell.variant, pair.baseline.variant)
+
+    def is_primary(self, measure: Measure) -> bool:
+        return measure.metric is not None and str(measure.metric) in self.analysis.primary
+
+    def on_cpu(self, measure: Measure) -> str:
+        """What to add to a name when there are several CPU models."""
+        return f" on {measure.cpu or 'an unknown CPU'}" if len(self.cpus) > 1 else ""
+
+    def noise_floor(self) -> list[Answer[Pair]]:
+        """The baseline against itself."""
+        twins = {self.analysis.control, self.cells[0].variant} if self.cells else set()
+        return [
+            answer
+            for answer in self.comparisons
+            if answer.question.same_kernel
+            and {answer.question.cell.variant, answer.question.baseline.variant} == twins
+        ]
+
+    def tables_of_all_hosts(self) -> Iterator[tuple[Metric, Table]]:
+        """Across CPU models, to test whether hosts agree and for nothing else."""
+        for metric, readings in self.samples.readings.items():
+            yield metric, self.layout.table(*boot_costs(metric, readings))
+
+    def _ask(self, asked: Sequence[Asked]) -> list[Answer[Asked]]:
+        return [
+            Answer(question, measure, measure.table.contrast(codes))
+            for question, codes in ((question, self.codes(question.weights)) for question in asked)
+            for measure in self.measures
+            if codes and codes.keys() <= measure.table.rows.keys()
+        ]
+
+    def _between_hosts(self) -> Iterator[Answer[Hosts]]:
+        names = self.layout.host_names
+        for measure in self.measures if len(names) > 1 else ():
+            first, *others = np.unique(measure.table.hosts).tolist()
+            for host in others:
+                if estimate := measure.table.between_hosts(host, first):
+                    yield Answer(Hosts(names[host], names[first]), measure, estimate)
+
+    def _judge(self) -> None:
+        """A comparison's verdict rests on the comparisons alone, which a CSV of the samples gives again."""
+        self._decide(self.comparisons, FALSE_DISCOVERY_RATE, advise=True)
+        primary = [answer for answer in self.comparisons if self.is_primary(answer.measure)]
+        self._decide(primary, FALSE_DISCOVERY_RATE, advise=True)
+        rate = FALSE_DISCOVERY_RATE if any(answer.found for answer in self.comparisons) else LONE_FINDING_RATE
+        means = [answer for answer in self.pairs if not answer.measure.metric]
+        self._decide([*means, *self.costs, *self.changes], rate, beside=self.comparisons)
+        self._decide(self.hosts, rate)
+
+    def _decide(
+        self,
+        family: Sequence[Answer[object]],
+        rate: float,
+        beside: Iterable[Answer[object]] = (),
+        advise: bool = False,
+    ) -> None:
+        margin = self.analysis.margin
+        ps = corrected_p([answer.estimate for answer in (*family, *beside)]) if family else []
+        level = rate * (1 + sum(p <= rate for p in ps)) / max(1, len(ps))
+        for answer, p in zip(family, ps, strict=False):
+            answer.verdict = verdicts.verdict(answer.estimate, p <= rate, margin)
+            unclear = advise and answer.verdict == "unclear"
+            answer.more_rounds = verdicts.more_rounds(answer.estimate, level, margin) if unclear else None

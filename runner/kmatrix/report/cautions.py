@@ -1,0 +1,147 @@
+"""Everything that should make a reader trust the figures less."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kmatrix.report import verdicts
+from kmatrix.report.analysis import Results
+from kmatrix.report.confounds import confounds
+from kmatrix.report.estimates import Method, ratio
+from kmatrix.report.samples import Boot, Samples
+from kmatrix.report.wording import counted, listed, slowdown
+
+_METHOD_NOTES: dict[Method, str] = {
+    "single": "single figures prove nothing: with too few boots there is no spread, and no interval, for",
+    "confounded": "the cells ran on different hosts, whose difference cannot be told from theirs, in",
+    "host": "the cells share too few rounds, so drift over time does not cancel in",
+    "trimmed": "a few rounds lie far from the rest and were trimmed, which would hide a rare cost, in",
+}
+
+
+def warnings(results: Results) -> list[str]:
+    samples = results.samples
+    found = [*_sources(samples), *_losses(samples), *_workloads(samples), *_statistics(results)]
+    return list(dict.fromkeys([*found, *_control(results), *_hosts(results), *confounds(results)]))
+
+
+def _sources(samples: Samples) -> Iterator[str]:
+    if any(boot.visit and boot.visit.facts and boot.visit.facts.virtual for boot in samples.boots):
+        yield "measured in a virtual machine: these figures say nothing about real hardware"
+    if imported := sum(boot.visit is None for boot in samples.boots):
+        yield f"{counted(imported, 'boot')} from a CSV, not verified: nothing shows which mitigations were active"
+    if any(history.plan.quick for history in samples.histories):
+        yield "the workloads ran at their quick sizes, which are meant for rehearsal"
+    for history in samples.histories:
+        named = len(samples.histories) > 1 and history.visits
+        yield from (f"{history.visits[0].host}: {text}" if named else text for text in history.remarks())
+    assigned = {history.position.progress.host for history in samples.histories}
+    if absent := [host for h in samples.histories for host in h.plan.hosts if host not in assigned]:
+        yield f"the matrix names hosts whose results are not here: {listed(absent)}"
+    yield from samples.remarks
+
+
+def _losses(samples: Samples) -> Iterator[str]:
+    for status in ("unverified", "failed"):
+        if lost := [boot.cell for boot in samples.boots if not boot.counted and boot.status == status]:
+            yield f"{counted(len(lost), f'{status} boot')} of {listed(lost)}, not counted"
+
+
+def _workloads(samples: Samples) -> Iterator[str]:
+    failed: dict[str, list[Boot]] = {}
+    throttled: list[Boot] = []
+    digests: dict[str, list[tuple[str, Boot]]] = {}
+    storage: dict[str, set[str]] = {}
+    for boot in samples.boots:
+        parts = boot.visit.measured if boot.visit and boot.counted else ()
+        if any(part.sensors.get("throttle_events", 0) > 0 for part in parts):
+            throttled.append(boot)
+        for result in (part.result for part in parts):
+            if result.error:
+                failed.setdefault(result.workload, []).append(boot)
+                continue
+            if result.digest:
+                digests.setdefault(result.workload, []).append((result.digest, boot))
+            if "storage" in result.notes:
+                storage.setdefault(result.workload, set()).add(result.notes["storage"])
+    for workload, boots in failed.items():
+        cells = listed(boot.cell for boot in boots)
+        yield f"the workload {workload} failed on {counted(len(boots), 'boot')} of {cells}, not counted there"
+    if throttled:
+        yield f"the CPU throttled during {_boots(throttled)}: cool it better, or turn turbo off"
+    for workload, outputs in digests.items():
+        usual = Counter(digest for digest, _ in outputs).most_common(1)[0][0]
+        if odd := [boot for digest, boot in outputs if digest != usual]:
+            yield f"the output of {workload} has another digest on {_boots(odd)}: they may not have done the same work"
+    for workload, places in storage.items():
+        if len(places) > 1:
+            yield f"{workload} did not always run on the same storage: {'; '.join(sorted(places))}"
+    sizes: dict[str, set[str]] = {}
+    for spec in (spec for history in samples.histories for spec in history.plan.workloads):
+        sizes.setdefault(spec.name, set()).add(repr((spec.steps, spec.parameters, spec.packages)))
+    if unlike := [name for name, versions in sizes.items() if len(versions) > 1]:
+        yield f"the sweeps differ in the commands, sizes or packages of {listed(unlike)}"
+
+
+def _boots(boots: list[Boot]) -> str:
+    names = (f"{boot.cell} in round {boot.round} on {boot.host}" for boot in boots)
+    return f"{counted(len(boots), 'boot')} ({listed(names, 2)})"
+
+
+def _statistics(results: Results) -> Iterator[str]:
+    if results.lost_baseline:
+        yield f"the baseline has no boot that counts, so {results.cells[0]} stands in for it"
+    known = {str(metric) for metric in results.samples.readings}
+    if unknown := [name for name in results.analysis.primary if name not in known]:
+        yield f"no samples of the primary metric {listed(unknown)}"
+    compared = {cell for answer in results.comparisons for cell in answer.question.weights}
+    if len(results.cells) > 1 and (lone := [cell for cell in results.cells if cell not in compared]):
+        yield f"no comparison for {listed(lone)}: the other side has none of its metrics on the same CPU model"
+    for method, note in _METHOD_NOTES.items():
+        if answers := [answer for answer in results.comparisons if answer.estimate.method == method]:
+            names = (f"{answer.measure} of {answer.question.cell}" for answer in answers)
+            yield f"{note} {counted(len(answers), 'comparison')} ({listed(names, 2)})"
+    if flat := [a.measure for a in results.comparisons if a.estimate.freedom and a.estimate.error < 1e-12]:
+        yield f"no spread at all in {listed(flat, 2)}: if the values are rounded, the interval is too narrow"
+
+
+def _control(results: Results) -> Iterator[str]:
+    """Corrected among themselves: beside many true findings, the report's own bar is too low for this."""
+    floor = results.noise_floor()
+    ps = verdicts.corrected_p([answer.estimate for answer in floor])
+    differing = [
+        f"{answer.measure} ({slowdown(answer.estimate.slowdown)})"
+        for answer, p in zip(floor, ps, strict=True)
+        if p <= verdicts.FALSE_DISCOVERY_RATE and answer.verdict != "same"
+    ]
+    if differing:
+        yield (
+            f"the A/A control differs from the baseline that it repeats in {listed(differing, 2)}: "
+            "distrust findings of that size"
+        )
+
+
+def _hosts(results: Results) -> Iterator[str]:
+    cpus = [cpu or "an unknown one" for cpu in results.cpus]
+    if len(cpus) > 1:
+        yield f"the boots ran on different CPU models, which are never pooled: {listed(cpus)}"
+    names = results.layout.host_names
+    tests = []
+    for metric, table in results.tables_of_all_hosts() if len(names) > 1 else ():
+        for pair in results.compared:
+            codes = results.codes(pair.weights)
+            if codes.keys() <= table.rows.keys() and (test := table.disagreement(codes)):
+                tests.append((metric, pair, *test))
+    ps = verdicts.corrected([p for _, _, p, _ in tests])
+    spreads = [
+        (max(effects.values()) - min(effects.values()), metric, pair, effects)
+        for (metric, pair, _, effects), p in zip(tests, ps, strict=True)
+        if p <= verdicts.FALSE_DISCOVERY_RATE
+    ]
+    if found := [spread for spread in spreads if spread[0] > results.analysis.margin]:
+        _, metric, pair, effects = max(found, key=lambda spread: spread[0])
+        ends = sorted(effects, key=effects.__getitem__)
+        each = (f"{slowdown(ratio(effects[host]))} on {names[host]}" for host in (ends[0], ends[-1]))
+        yield (
+            f"hosts disagree about the effect in {counted(len(found), 'comparison')}, most in {metric} of "
+            f"{pair}: {listed(each)}"
+        )

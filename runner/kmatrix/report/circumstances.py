@@ -1,0 +1,197 @@
+"""What was active, what went wrong, and what it takes to repeat the run."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from kmatrix.formats.history import Visit
+from kmatrix.formats.words import size
+from kmatrix.report.confounds import active
+from kmatrix.report.document import Block, Bullets, Grid, Log, Paragraph, Row, facts
+from kmatrix.report.samples import Boot, Cell, Samples
+from kmatrix.report.wording import counted, figure, listed
+
+_LOSSES_SHOWN = 10
+_SHORT_LOG = 5
+
+
+def overview(samples: Samples) -> str:
+    count = Counter(boot.status if boot.visit else "from a CSV, not verified" for boot in samples.boots)
+    boots = ", ".join(f"{number} {'verified' if kind == 'ok' else kind}" for kind, number in count.items())
+    rounds, hosts = {boot.round for boot in samples.boots}, {boot.host for boot in samples.boots}
+    text = f"{counted(len(samples.boots), 'boot')} in {counted(len(rounds), 'round')}"
+    text += f" on {len(hosts)} hosts" if len(hosts) > 1 else ""
+    text += f" ({boots})." if boots else "."
+    if not all(history.complete for history in samples.histories):
+        text += " The sweep is unfinished."
+    if cpus := listed(boot.cpu for boot in samples.boots if boot.cpu):
+        virtual = any(boot.visit.facts.virtual for boot in samples.boots if boot.visit and boot.visit.facts)
+        text += f" CPU: {cpus}{', in a virtual machine' if virtual else ''}."
+    return text
+
+
+def _each(values: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, values)))
+
+
+def _on(visit: Visit) -> list[str]:
+    return [f"{name}={mode}" if mode else name for name, mode in active(visit).items()]
+
+
+def vulnerable(visit: Visit, samples: Samples) -> list[str]:
+    """Also by the kernel's own word, for a flaw that the mitigation table does not know."""
+    known = {rule.file for history in samples.histories for rule in history.plan.rules}
+    files = visit.facts.vulnerabilities if visit.facts else {}
+    unknown = [name for name, text in files.items() if name not in known and text.startswith("Vulnerable")]
+    return list(dict.fromkeys([name for name, state in visit.states.items() if state.vulnerable] + unknown))
+
+
+def _by_cell(samples: Samples) -> dict[str, list[Visit]]:
+    verified, rank = samples.verified(), {cell: place for place, cell in enumerate(samples.cells)}
+    several = len({cpu for cpu, _ in verified}) > 1
+    return {
+        f"{cell} on {cpu}" if several else str(cell): verified[cpu, cell]
+        for cpu, cell in sorted(verified, key=lambda key: (key[0], rank[key[1]]))
+    }
+
+
+def variants(samples: Samples) -> Iterator[Block]:
+    cells = _by_cell(samples)
+    every = [visit for visits in cells.values() for visit in visits]
+    lists = {"active": _on, "left vulnerable": lambda visit: vulnerable(visit, samples)}
+    always = {
+        label: sorted(set.intersection(*(set(names(visit)) for visit in every))) if len(cells) > 1 else []
+        for label, names in lists.items()
+    }
+    if any(always.values()):
+        yield facts("In every cell", {label: ", ".join(names) for label, names in always.items()})
+    for name, visits in cells.items():
+        told = {"parameters": _each(" ".join(visit.cell.parameters) or "none" for visit in visits)}
+        told["sysctls"] = " ".join(f"{key}={value}" for key, value in visits[0].cell.sysctls.items())
+        for label, names in lists.items():
+            own = (", ".join(n for n in names(visit) if n not in always[label]) for visit in visits)
+            told[label] = _each(text or ("nothing more" if always[label] else "nothing") for text in own)
+        yield facts(f"{name} ({counted(len(visits), 'verified boot')})", told)
+
+
+def states(samples: Samples) -> Iterator[Block]:
+    """Each mitigation in each cell, and then the kernel's own words."""
+    cells = _by_cell(samples)
+    names = dict.fromkeys(name for visits in cells.values() for visit in visits for name in visit.states)
+
+    def state(name: str, visits: list[Visit]) -> str:
+        found = (visit.states[name] for visit in visits if name in visit.states)
+        return _each(f"{s.status} ({s.mode})" if s.mode else s.status for s in found)
+
+    if names:
+        rows = [Row([name, *(state(name, visits) for visits in cells.values())]) for name in names]
+        yield Grid("", ("", *cells), rows)
+    for name, visits in cells.items():
+        seen = [visit.facts for visit in visits if visit.facts]
+        lines = [f"{file}: {text}" for one in seen for file, text in one.vulnerabilities.items()]
+        yield Log(f"What {name} said of itself", "\n".join([seen[0].cmdline, "", *dict.fromkeys(lines)]))
+
+
+def losses(samples: Samples, everything: bool, logs: bool) -> Iterator[Block]:
+    """Boots that were lost in the same way come once, with the log of the last."""
+    found: dict[tuple[Cell, str], list[tuple[Boot, str]]] = {}
+    for boot in samples.boots:
+        if not boot.visit:
+            continue
+        if not boot.counted:
+            found.setdefault((boot.cell, f"{boot.status}: {boot.visit.reason}"), []).append(
+                (boot, boot.visit.log)
+            )
+        for part in boot.visit.measured:
+            if part.result.error:
+                problem = f"{part.result.workload} failed: {part.result.error}"
+                found.setdefault((boot.cell, problem), []).append((boot, part.result.output + part.log))
+    several = len({boot.host for boot in samples.boots}) > 1
+    shown = list(found.items())[: None if everything else _LOSSES_SHOWN]
+    for (cell, problem), cases in shown:
+        when = listed(f"{boot.round} on {boot.host}" if several else boot.round for boot, _ in cases)
+        times = f" ({len(cases)} times)" if len(cases) > 1 else ""
+        caption = f"{cell}, round {when}{times}, {problem}"
+        log = next((log.strip() for _, log in reversed(cases) if log.strip()), "")
+        if log and (logs or cases[0][0].status != "unverified"):
+            yield Log(caption, log if logs else "\n".join(log.splitlines()[-_SHORT_LOG:]))
+        else:
+            yield Bullets([caption])
+    if len(found) > len(shown):
+        yield Paragraph(f"Use --all to list {len(found) - len(shown)} more.")
+
+
+def _machines(samples: Samples) -> Iterator[Block]:
+    hosts: dict[str, list[Visit]] = {}
+    for boot in samples.boots:
+        if boot.visit and boot.visit.facts:
+            hosts.setdefault(boot.host, []).append(boot.visit)
+    for host, visits in hosts.items():
+        seen = [visit.facts for visit in visits if visit.facts]
+        flags = {flag for one in seen for flag in one.cpu_flags}
+        pcid = ", ".join(f"{'' if flag in flags else 'no '}{flag.upper()}" for flag in ("pcid", "invpcid"))
+        told = {
+            "CPU": f"{_each(one.cpu_model for one in seen)}, {pcid}",
+            "size": f"{counted(max(one.cpus_online for one in seen), 'CPU')}, {size(seen[0].memory)}",
+            "microcode": _each(one.microcode for one in seen),
+            "clocksource": _each(one.clocksource for one in seen),
+            "governor": _each(one.governor for one in seen),
+            "turbo": _each("on" if one.turbo else "off" for one in seen if one.turbo is not None),
+        }
+        yield facts(f"Host {host}", told)
+
+
+def _kernels(samples: Samples) -> Iterator[Block]:
+    builds: dict[tuple[str, str, str], list[Cell]] = {}
+    told = {}
+    for cell in (cell for history in samples.histories for cell in history.plan.cells):
+        key = cell.kernel, cell.info.release, cell.info.image_sha256
+        builds.setdefault(key, []).append(Cell(cell.kernel, cell.variant))
+        origin = {name: value for name, value in cell.info.origin.items() if "sha256" not in name}
+        told[key] = {"release": cell.info.release, "compiler": cell.info.compiler, **origin}
+    uses = Counter(key[0] for key in builds)
+    for key, cells in builds.items():
+        which = f" for {listed(cell.variant for cell in cells)}" if uses[key[0]] > 1 else ""
+        yield facts(f"Kernel {key[0]}{which}", told[key])
+
+
+def _workloads(samples: Samples, everything: bool) -> Iterator[Block]:
+    parts = [part for b in samples.boots if b.visit and b.counted for part in b.visit.measured]
+    specs = {spec.name: spec for history in samples.histories for spec in history.plan.workloads}
+    for name in dict.fromkeys(part.result.workload for part in parts):
+        own = [part for part in parts if part.result.workload == name]
+        keys = dict.fromkeys(key for part in own for key in part.result.notes)
+        told = {key: listed((p.result.notes[key] for p in own if key in p.result.notes), 3) for key in keys}
+        for key, label, unit in (("temperature_c", "temperature", "C"), ("energy_j", "energy a run", "J")):
+            if values := [part.sensors[key] for part in own if part.sensors.get(key, 0) > 0]:
+                ends = dict.fromkeys(figure(value, 3) for value in (min(values), max(values)))
+                told[label] = f"{' to '.join(ends)} {unit}"
+        if events := [part.sensors["throttle_events"] for part in own if "throttle_events" in part.sensors]:
+            told["throttling"] = counted(round(sum(events)), "event")
+        if everything and name in specs:
+            told["parameters"] = " ".join(f"{key}={value}" for key, value in specs[name].parameters.items())
+            told["packages"] = " ".join(f"{key}={value}" for key, value in specs[name].packages.items())
+        if any(told.values()):
+            yield facts(f"Workload {name}", told)
+
+
+def setup(samples: Samples, everything: bool) -> Iterator[Block]:
+    yield from _machines(samples)
+    yield from _kernels(samples)
+    yield from _workloads(samples, everything)
+    for plan in {history.plan.id: history.plan for history in samples.histories}.values():
+        rootfs = (f"{key} {value}" for key, value in plan.rootfs.items() if everything or "sha256" not in key)
+        told = {"root file system": ", ".join(rootfs), "kmatrix": plan.kmatrix, "seed": str(plan.seed)}
+        yield facts(f"Image {plan.id[:12]}", told)
+        if everything:
+            hashes = (
+                f"{cell.name} {what}: {value}"
+                for cell in plan.cells
+                for what, value in (
+                    ("image", cell.info.image_sha256),
+                    ("configuration", cell.info.config_sha256),
+                    *((key, value) for key, value in cell.info.origin.items() if "sha256" in key),
+                )
+                if value
+            )
+            yield Log("Its matrix file", plan.matrix)
+            yield Log("SHA-256 hashes", "\n".join(hashes))

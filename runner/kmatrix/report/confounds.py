@@ -1,0 +1,139 @@
+"""Warnings for comparisons in which more differs, or less, than was asked about."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator, Sequence
+
+from kmatrix.formats.facts import Facts
+from kmatrix.formats.history import Visit
+from kmatrix.formats.mitigations import ALL
+from kmatrix.report.analysis import Results
+from kmatrix.report.questions import Pair
+from kmatrix.report.samples import Cell
+from kmatrix.report.wording import listed
+
+Visits = Sequence[Visit]
+Traits = dict[str, Callable[[Facts], str]]
+
+_BUILD: Traits = {
+    "version": lambda facts: re.split(r"[^\d.]", facts.release)[0],
+    "compiler": lambda facts: facts.compiler,
+    "configuration": lambda facts: facts.config_sha256,
+}
+_MACHINE: Traits = {
+    "microcode": lambda facts: facts.microcode,
+    "clocksource": lambda facts: facts.clocksource,
+    "CPU count": lambda facts: str(facts.cpus_online or ""),
+    "governor": lambda facts: facts.governor,
+    "turbo": lambda facts: {True: "on", False: "off", None: ""}[facts.turbo],
+}
+# Retpolines are one mode of the Spectre v2 defence: to ask for either is to ask about both.
+_ONE_SWITCH = {"retpoline", "spectre_v2"}
+
+
+def active(visit: Visit) -> dict[str, str]:
+    """The mitigations that were on, each with its mode."""
+    return {name: state.mode for name, state in visit.states.items() if state.status == "on"}
+
+
+def _seen(visits: Visits, trait: Callable[[Facts], str]) -> list[str]:
+    return sorted({trait(visit.facts) for visit in visits if visit.facts} - {""})
+
+
+def _differing(one: Visits, other: Visits, traits: Traits) -> dict[str, str]:
+    seen = {name: (_seen(one, trait), _seen(other, trait)) for name, trait in traits.items()}
+    return {
+        name: f"{name} ({' or '.join(a)} against {' or '.join(b)})"
+        for name, (a, b) in seen.items()
+        if a and b and a != b
+    }
+
+
+def _changed(one: Visits, other: Visits) -> set[str]:
+    a, b = ({item for visit in visits for item in active(visit).items()} for visits in (one, other))
+    return {name for name, _ in a ^ b}
+
+
+def _build_differences(one: Visits, other: Visits) -> list[str]:
+    found = list(_differing(one, other, _BUILD))
+    configurations = {visits[0].cell.info.config_sha256 for visits in (one, other)} - {""}
+    return list(dict.fromkeys(found + ["configuration"] * (len(configurations) > 1)))
+
+
+def confounds(results: Results) -> Iterator[str]:
+    verified = results.samples.verified()
+    compared = dict.fromkeys((answer.measure.cpu, answer.question) for answer in results.comparisons)
+    notes: dict[str, list[Pair]] = {}
+    kernels: dict[tuple[str, str], list[str]] = {}
+    builds_differ = False
+    for cpu, pair in compared:
+        one, other = verified.get((cpu, pair.cell), []), verified.get((cpu, pair.baseline), [])
+        if not pair.same_kernel:
+            builds_differ = True
+            ways = kernels.setdefault((pair.cell.kernel, pair.baseline.kernel), [])
+            ways += _build_differences(one, other) if one and other else ["version or build"]
+            if one and other and pair.cell.variant == pair.baseline.variant and _changed(one, other):
+                ways.append(f"what was active ({listed(sorted(_changed(one, other)))})")
+        elif one and other:
+            builds_differ |= one[0].cell.info.image_sha256 != other[0].cell.info.image_sha256
+        for note in _notes(pair, one, other, results.is_control(pair)):
+            notes.setdefault(note, []).append(pair)
+    yield from (f"{note}: {listed(pairs, 1)}" for note, pairs in notes.items())
+    for (kernel, baseline), ways in kernels.items():
+        if ways:
+            yield (
+                f"the kernels {kernel} and {baseline} differ in {listed(ways)}, so a difference between "
+                "them proves nothing about any one mitigation"
+            )
+    if builds_differ:
+        yield "two builds can differ by a few percent from code layout alone, which no interval here includes"
+    yield from _unsteady(verified)
+    yield from _twins(verified, results.analysis.control)
+
+
+def _notes(pair: Pair, one: Visits, other: Visits, control: bool) -> Iterator[str]:
+    if not pair.same_kernel and pair.cell.variant != pair.baseline.variant:
+        yield "the kernel version changes together with the variant, and the two cannot be told apart"
+    if not (one and other):
+        return
+    a, b = one[0].cell.wishes, other[0].cell.wishes
+    asked = {name for name in a | b if a.get(name) != b.get(name)}
+    machine = _differing(one, other, _MACHINE)
+    if "smt" in asked:
+        machine.pop("CPU count", None)
+    if machine:
+        yield f"there is also a difference in {listed(machine.values())}"
+    if not pair.same_kernel:
+        return
+    if build := _build_differences(one, other):
+        yield f"these variants are separate builds, which differ in {listed(build)}"
+    along = _changed(one, other) - asked - (_ONE_SWITCH if asked & _ONE_SWITCH else set())
+    if along and (control or ALL not in asked):
+        yield f"a switch took {listed(sorted(along), 12)} along, so the cost is not that of one mitigation"
+
+
+def _unsteady(verified: dict[tuple[str, Cell], list[Visit]]) -> Iterator[str]:
+    """A cell should be the same thing on each of its boots."""
+    for name, trait in {**_BUILD, **_MACHINE}.items():
+        mixed = {
+            cell: seen for (_, cell), visits in verified.items() if len(seen := _seen(visits, trait)) > 1
+        }
+        if mixed:
+            values = listed(value[:40] for seen in mixed.values() for value in seen)
+            yield f"the {name} varied ({values}) between the boots of {listed(mixed, 2)}"
+    for (_, cell), visits in verified.items():
+        if changed := {name for visit in visits[1:] for name in _changed(visits[:1], [visit])}:
+            yield f"{listed(sorted(changed))} varied between the boots of {cell}"
+
+
+def _twins(verified: dict[tuple[str, Cell], list[Visit]], control: str) -> Iterator[str]:
+    alike: dict[object, list[Cell]] = {}
+    for (cpu, cell), visits in verified.items():
+        if cell.variant != control and visits[0].states:
+            state = frozenset(itertools.chain.from_iterable(active(visit).items() for visit in visits))
+            alike.setdefault((cpu, cell.kernel, state), []).append(cell)
+    for cells in (cells for cells in alike.values() if len(cells) > 1):
+        yield (
+            f"{listed(cells)} had the same mitigations active, so a difference between them is not a "
+            "mitigation's cost"
+        )

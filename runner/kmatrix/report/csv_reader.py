@@ -1,0 +1,228 @@
+"""Reads a samples CSV, also as a spreadsheet saves it."""
+
+import csv
+import itertools
+import operator
+from array import array
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from kmatrix.formats.plan import Analysis
+from kmatrix.host.errors import BadInput, suggest
+from kmatrix.report import spelling
+from kmatrix.report.samples import Boot, Cell, Floats, Metric, Readings, Samples, usable
+
+COLUMNS = ("host", "round", "kernel", "variant", "workload", "metric", "unit", "better", "value")
+# A spreadsheet runs a cell that starts with one of these. An apostrophe in front keeps it text.
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
+
+_HEADER_WITHIN = 100
+_LONGEST_LINE = 1 << 16
+_FAULTS_SHOWN = 10
+_YES = ("yes", "true", "1")
+_HEADER_HINT = f"A samples CSV has the columns {','.join(COLUMNS)}."
+
+
+def read_csv(path: Path) -> Samples:
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            return _Reader(path, file).read()
+    except UnicodeDecodeError:
+        raise BadInput(
+            f"{path} holds no kmatrix journal, and is not UTF-8 text",
+            "Give an image that `kmatrix build` made, or save the table as CSV UTF-8.",
+        ) from None
+
+
+def _name(field: str) -> str:
+    field = field.strip()
+    return field[1:] if field.startswith("'") and field[1:].startswith(FORMULA_STARTS) else field
+
+
+class _Reader:
+    """Each distinct spelling of a boot or a metric is checked once, so a row costs two look-ups."""
+
+    def __init__(self, path: Path, file: TextIO) -> None:
+        self.path, self.file = path, file
+        self.header_line, self.separator, self.header = self._find_header()
+        self.line = self.header_line
+        self.boots: dict[Boot, int] = {}
+        self.cells: dict[Cell, Cell] = {}
+        self.names: dict[str, str] = {}
+        self.cpus: dict[tuple[str, int, Cell], str] = {}
+        self.metrics: dict[tuple[str, str], tuple[Metric, int, int]] = {}
+        self.analysis = Analysis()
+        self.remarks: list[str] = []
+
+    def fault(self, problem: str, hint: str = "") -> BadInput:
+        return BadInput(f"{self.path}, line {self.line}: {problem}", hint)
+
+    def _lines(self) -> Iterator[str]:
+        """An image or a device without a journal must not be read whole in search of a line's end."""
+        while line := self.file.readline(_LONGEST_LINE):
+            if len(line) == _LONGEST_LINE:
+                raise BadInput(f"{self.path} holds no kmatrix journal, and has too long a line for a CSV")
+            yield line
+
+    def _find_header(self) -> tuple[int, str, list[str]]:
+        """The first line that names all columns, under whichever separator makes it so."""
+        nearest: tuple[int, int, list[str]] = (0, 0, [])
+        for number, line in enumerate(itertools.islice(self._lines(), _HEADER_WITHIN), 1):
+            for separator in ",;\t|":
+                fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                names = [field.strip().lower() for field in fields]
+                if twice := [column for column in COLUMNS if names.count(column) > 1]:
+                    raise BadInput(f"{self.path}, line {number}: the header names {twice[0]} twice")
+                if set(COLUMNS) <= set(names):
+                    return number, separator, names
+                nearest = max(nearest, (len(set(COLUMNS) & set(names)), -number, names))
+        count, number, names = nearest
+        if count < 3:
+            raise BadInput(
+                f"{self.path} holds neither a kmatrix journal nor a header of samples", _HEADER_HINT
+            )
+        missing = [column for column in COLUMNS if column not in names]
+        raise BadInput(f"{self.path}, line {-number}: the header lacks {', '.join(missing)}", _HEADER_HINT)
+
+    def _rows(self) -> Iterator[list[str]]:
+        rows = csv.reader(self._lines(), delimiter=self.separator, skipinitialspace=True)
+        width, last = len(self.header), max(map(self.header.index, COLUMNS))
+        while not self.header[width - 1]:
+            width -= 1
+        try:
+            for row in rows:
+                self.line = self.header_line + rows.line_num
+                if len(row) == width and row[last]:
+                    yield row
+                elif "".join(row).strip():
+                    if len(row) <= last or "".join(row[width:]).strip():
+                        raise self.fault(
+                            f"{len(row)} fields, where the header has {width}",
+                            f"Below the header, keep only samples, and quote any field that holds "
+                            f"{self.separator!r}.",
+                        )
+                    yield row + [""] * (width - len(row))
+        except csv.Error as error:
+            raise self.fault(f"{error}", "Look for a quote that is never closed.") from None
+
+    def read(self) -> Samples:
+        boot_columns = [name for name in (*COLUMNS[:4], "cpu") if name in self.header]
+        metric_columns = [n for n in (*COLUMNS[4:8], "primary", "margin", "baseline") if n in self.header]
+        boot_of = operator.itemgetter(*map(self.header.index, boot_columns))
+        metric_of = operator.itemgetter(*map(self.header.index, metric_columns))
+        value_at = self.header.index("value")
+        metric_codes: dict[tuple[str, ...], int] = {}
+        boots, metrics, lines, texts = array("q"), array("q"), array("q"), []
+        last, boot = None, 0
+        for row in self._rows():
+            metric = metric_codes.get(metric_of(row))
+            if metric is None:
+                if [field.strip().lower() for field in row] == self.header or not "".join(row).strip():
+                    continue
+                fields = dict(zip(metric_columns, map(_name, metric_of(row)), strict=True))
+                metric = metric_codes[metric_of(row)] = self._metric(fields)
+            if (spelt := boot_of(row)) != last:
+                last, boot = spelt, self._boot(*spelt)
+            boots.append(boot)
+            metrics.append(metric)
+            lines.append(self.line)
+            texts.append(row[value_at].strip())
+        if not texts:
+            raise BadInput(f"{self.path} has a header, but no samples")
+        values = self._values(texts, lines)
+        order = np.argsort(metrics, kind="stable")
+        groups = np.split(order, np.cumsum(np.bincount(metrics))[:-1])
+        readings = {
+            metric: Readings(np.asarray(boots)[rows], values[rows])
+            for (metric, _, _), rows in zip(self.metrics.values(), groups, strict=True)
+        }
+        firsts = {metric: line for metric, _, line in self.metrics.values()}
+        return Samples(list(self.boots), readings, list(self.cells), self.analysis, [], self.remarks, firsts)
+
+    def _boot(self, host: str, number: str, kernel: str, variant: str, cpu: str = "") -> int:
+        host, cpu = self._shared(host), self._shared(cpu)
+        cell = Cell(self._shared(kernel), self._shared(variant))
+        if not (host and cell.kernel and cell.variant):
+            empty = "host" if not host else "kernel" if not cell.kernel else "variant"
+            raise self.fault(f"{empty} is empty", "Fill it in on every row.")
+        whole, _, decimals = number.strip().replace(",", ".").partition(".")
+        if not whole.isdecimal() or len(whole) > 18 or decimals.rstrip("0") or len(decimals) == 3:
+            raise self.fault(f"the round {number!r:.40} is not a whole number", "Count rounds from 0 or 1.")
+        boot = Boot(host, int(whole), self.cells.setdefault(cell, cell), cpu)
+        if "cpu" in self.header and self.cpus.setdefault((host, boot.round, cell), cpu) != cpu:
+            raise self.fault(f"an earlier row of this boot has another cpu than {cpu!r}")
+        return self.boots.setdefault(boot, len(self.boots))
+
+    def _shared(self, field: str) -> str:
+        return self.names.get(field) or self.names.setdefault(field, _name(field))
+
+    def _metric(self, fields: dict[str, str]) -> int:
+        for column in ("workload", "metric"):
+            if not fields[column]:
+                raise self.fault(
+                    f"{column} is empty", "Fill it in on every row, and remove notes and totals."
+                )
+        better = fields["better"].lower()
+        if better not in ("lower", "higher"):
+            raise self.fault(f"better is {fields['better']!r:.40}", suggest(better, ("lower", "higher")))
+        metric = Metric(
+            fields["workload"], fields["metric"], fields["unit"], "lower" if better == "lower" else "higher"
+        )
+        first, code, line = self.metrics.setdefault(metric[:2], (metric, len(self.metrics), self.line))
+        if first.unit != metric.unit:
+            problem = f"{metric} has the unit {metric.unit!r}, but {first.unit!r} on line {line}"
+            raise self.fault(problem, "Give each metric in one unit.")
+        if first.better != metric.better:
+            raise self.fault(f"{metric} is better when {better}, but when {first.better} on line {line}")
+        self._wishes(metric, fields)
+        return code
+
+    def _wishes(self, metric: Metric, fields: dict[str, str]) -> None:
+        """The optional columns that carry what a matrix asked of the report."""
+        if fields.get("primary", "").lower() in _YES:
+            self.analysis = replace(self.analysis, primary=(*self.analysis.primary, str(metric)))
+        if baseline := fields.get("baseline"):
+            self.analysis = replace(self.analysis, baseline=baseline)
+        if text := fields.get("margin"):
+            margin = spelling.number(text, "," if "," in text else ".")
+            if not 0 <= margin < 1:
+                raise self.fault(f"the margin {text!r:.40} is no fraction below 1", "Write 0.02 for 2%.")
+            self.analysis = replace(self.analysis, margin=margin)
+
+    def _values(self, texts: list[str], lines: "array[int]") -> Floats:
+        mark, guessed = ".", None
+        if self.separator != "," or "," in "".join(texts):
+            try:
+                mark, guessed = spelling.decimal_mark(texts, "," if self.separator == ";" else ".")
+            except spelling.Ambiguous as doubt:
+                self.line = lines[doubt.place]
+                raise self.fault(
+                    f"cannot tell the decimal mark of {texts[doubt.place]!r:.40} from the other values",
+                    "Save the values with one decimal mark and no thousands separator.",
+                ) from None
+        if guessed is not None:
+            self.remarks.append(
+                f"{self.path}, line {lines[guessed]}: {texts[guessed]} and its like were read as decimals; "
+                "if they are thousands, the ratios still hold"
+            )
+        values = np.fromiter((spelling.number(text, mark) for text in texts), np.float64, len(texts))
+        bad = np.flatnonzero(~usable(values)).tolist()
+        faults = [
+            f"{self.path}, line {lines[row]}: the value {texts[row]!r:.40} {_flaw(values[row])}"
+            for row in bad[:_FAULTS_SHOWN]
+        ]
+        if len(bad) > _FAULTS_SHOWN:
+            faults.append(f"and {len(bad) - _FAULTS_SHOWN} more")
+        if faults:
+            raise BadInput("\n".join(faults), "A ratio needs values above zero. Mend or remove these rows.")
+        return values
+
+
+def _flaw(value: float) -> str:
+    if not np.isfinite(value):
+        return "is not a finite number"
+    return "is zero" if value == 0 else "is negative" if value < 0 else "is out of range"

@@ -1,0 +1,44 @@
+"""Writes the samples that count, so that a report of the file gives the same comparisons."""
+
+import csv
+from typing import TextIO
+
+import numpy as np
+
+from kmatrix.formats.plan import Analysis
+from kmatrix.report.analysis import Results
+from kmatrix.report.csv_reader import COLUMNS, FORMULA_STARTS
+
+
+def _text(name: str) -> str:
+    return f"'{name}" if name.startswith(FORMULA_STARTS) else name
+
+
+def write_csv(results: Results, file: TextIO) -> None:
+    """The baseline comes first. A column is added only where the comparisons would change without it."""
+    samples, analysis = results.samples, results.analysis
+    settings: dict[str, object] = {}
+    if analysis.margin != Analysis().margin:
+        settings["margin"] = analysis.margin
+    if results.against_one:
+        settings["baseline"] = _text(analysis.baseline)
+    cpu = ["cpu"] if len(results.cpus) > 1 else []
+    primary = ["primary"] if analysis.primary else []
+    writer = csv.writer(file, lineterminator="\n")
+    writer.writerow([*COLUMNS, *cpu, *primary, *settings])
+    if not samples.readings:
+        return
+    metrics, readings = list(samples.readings), samples.readings.values()
+    boots = np.concatenate([reading.boots for reading in readings])
+    values = np.concatenate([reading.values for reading in readings])
+    codes = np.repeat(np.arange(len(metrics)), [len(reading.boots) for reading in readings])
+    rank = np.zeros(len(samples.cells))
+    rank[[results.layout.cell_codes[cell] for cell in results.cells]] = range(len(results.cells))
+    order = np.lexsort((boots, rank[results.layout.cells[boots]]))
+    changes = np.flatnonzero((np.diff(boots[order]) != 0) | (np.diff(codes[order]) != 0)) + 1
+    for start, end in zip([0, *changes], [*changes, len(order)], strict=True):
+        boot, metric = samples.boots[boots[order[start]]], metrics[codes[order[start]]]
+        before = [_text(boot.host), boot.round, *map(_text, (*boot.cell, *metric))]
+        after = [_text(boot.cpu)] if cpu else []
+        after += ["yes" if str(metric) in analysis.primary else "no"] if primary else []
+        writer.writerows([*before, v, *after, *settings.values()] for v in values[order[start:end]].tolist())

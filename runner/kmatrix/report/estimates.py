@@ -1,0 +1,232 @@
+"""From one value a boot to an effect with its interval. docs/statistics.md gives the method.
+
+All values are logarithms of cost, so that a difference is a ratio and more is always worse.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Literal
+
+import numpy as np
+from scipy import sparse, special
+
+from kmatrix.report.samples import Floats, Integers
+
+Method = Literal["paired", "pooled", "trimmed", "host and round", "host", "single", "confounded"]
+
+# With fewer degrees of freedom than this, a comparison borrows the lack from the metric's other cells,
+ENOUGH_FREEDOM = 5
+# unless an F test finds it noisier or quieter than they are, at these levels.
+NOISIER, QUIETER = 0.05, 0.002
+# A trimmed mean is used only if its interval is at most this part of the plain one's width.
+TRIM_GAIN = 0.45
+# Letting the data pick a narrower method is a second try at significance. The two tries share the
+# error rate, and the exception gets this much of it.
+EXCEPTION_SHARE = 0.2
+
+
+def ratio(log: float) -> float:
+    return math.exp(max(-700.0, min(700.0, log)))
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """With no `freedom` there is no interval. `share` is its part of the error rate."""
+
+    log: float
+    method: Method
+    error: float = 0.0
+    freedom: int = 0
+    share: float = 1.0
+    rounds: int = 0
+
+    @cached_property
+    def half_width(self) -> float:
+        return float(special.stdtrit(self.freedom, 0.975)) * self.error
+
+    @property
+    def slowdown(self) -> float:
+        return ratio(self.log)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        if not self.freedom:
+            return None
+        return ratio(self.log - self.half_width), ratio(self.log + self.half_width)
+
+    @property
+    def p(self) -> float:
+        # The floor keeps rounding errors from passing for an effect in data without any noise.
+        tail = float(special.stdtr(self.freedom, -abs(self.log) / max(self.error, 1e-12)))
+        return min(1.0, 2 * tail / self.share)
+
+
+class Fit:
+    """Least squares for additive factors. `absorbed` costs no columns, however many levels it has."""
+
+    def __init__(self, values: Floats, absorbed: Integers, factors: Sequence[Integers]) -> None:
+        def indicators(codes: Integers) -> sparse.csr_array[np.float64]:
+            return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
+
+        _, group, sizes = np.unique(absorbed, return_inverse=True, return_counts=True)
+
+        def centred(column: Floats) -> Floats:
+            return column - (np.bincount(group, column) / sizes)[group]
+
+        self._levels = np.unique(factors[0])
+        columns = [indicators(np.unique(codes, return_inverse=True)[1]) for codes in factors]
+        design = sparse.hstack(columns, format="csr")
+        totals = indicators(group).multiply(sizes[group, None] ** -0.5).T @ design
+        normal = (design.T @ design - totals.T @ totals).toarray()
+        scales, directions = np.linalg.eigh(normal)
+        kept = scales > 1e-11 * len(values)
+        self._scales, self._directions = scales[kept], directions[:, kept]
+        projected = self._directions.T @ (design.T @ centred(values))
+        self._effects = self._directions @ (projected / self._scales)
+        self.residuals = centred(values - design @ self._effects)
+        self.squares = float(self.residuals @ self.residuals)
+        self.freedom = len(values) - len(sizes) - len(self._scales)
+
+    def contrast(self, weights: Mapping[int, float]) -> tuple[float, float] | None:
+        """A weighted sum of the first factor's effects, and its variance in units of the residual's.
+
+        None where the data cannot tell it from the other factors.
+        """
+        places, factors = np.searchsorted(self._levels, list(weights)), np.array(list(weights.values()))
+        along = factors @ self._directions[places]
+        if not math.isclose(along @ along, factors @ factors, rel_tol=1e-6):
+            return None
+        return float(factors @ self._effects[places]), float(along @ (along / self._scales))
+
+
+class Table:
+    """One value for each boot, with the codes of its cell, host and round."""
+
+    def __init__(self, costs: Floats, cells: Integers, hosts: Integers, rounds: Integers) -> None:
+        self.costs, self.cells, self.hosts, self.rounds = costs, cells, hosts, rounds
+        self._stride = int(rounds.max()) + 1
+        self.blocks = hosts * self._stride + rounds
+        order = np.lexsort((self.blocks, cells))
+        present, starts = np.unique(cells[order], return_index=True)
+        self.rows: dict[int, Integers] = dict(zip(present.tolist(), np.split(order, starts[1:]), strict=True))
+
+    def contrast(self, weights: Mapping[int, float]) -> Estimate:
+        """A weighted sum of the cells' costs. The weights add up to zero."""
+        blocks, differences = self._differences(weights)
+        fewest = min(len(self.rows[cell]) for cell in weights)
+        if fewest == 1 and len(blocks):
+            return Estimate(float(differences[0]), "single", rounds=1)
+        if len(blocks) >= max(2, fewest / 2):
+            rounds = len(np.unique(blocks % self._stride))
+            return replace(self._paired(differences, weights), rounds=rounds)
+        return self._unpaired(weights, fewest)
+
+    def _differences(self, weights: Mapping[int, float]) -> tuple[Integers, Floats]:
+        """The blocks that hold all these cells, and the weighted sum in each."""
+        held = {cell: self.blocks[self.rows[cell]] for cell in weights}
+        shared = reduce(lambda a, b: np.intersect1d(a, b, assume_unique=True), held.values())
+        sums = np.zeros(len(shared))
+        for cell, weight in weights.items():
+            sums += weight * self.costs[self.rows[cell][np.searchsorted(held[cell], shared)]]
+        return shared, sums
+
+    def _paired(self, differences: Floats, weights: Mapping[int, float]) -> Estimate:
+        if len(differences) > ENOUGH_FREEDOM:
+            return _robust_mean(np.sort(differences))
+        own = _trimmed_mean(np.sort(differences), 0)
+        if len(self.rows) < 3:
+            return own
+        scale = sum(weight**2 for weight in weights.values()) / len(differences)
+        variance = own.error**2 / scale
+        spare = self._by_block.freedom - own.freedom
+        others = (self._by_block.squares - variance * own.freedom) / max(spare, 1)
+        if spare < 1 or others <= 0:
+            return own
+        below = float(special.fdtr(own.freedom, spare, variance / others))
+        if below > 1 - NOISIER:
+            return own
+        if below < QUIETER:
+            return replace(own, share=EXCEPTION_SHARE)
+        borrowed = min(spare, ENOUGH_FREEDOM - own.freedom)
+        freedom = own.freedom + borrowed
+        pooled = (variance * own.freedom + others * borrowed) / freedom
+        return Estimate(own.log, "pooled", math.sqrt(pooled * scale), freedom, 1 - EXCEPTION_SHARE)
+
+    def _unpaired(self, weights: Mapping[int, float], fewest: int) -> Estimate:
+        rounds = min(len(np.unique(self.rounds[self.rows[cell]])) for cell in weights)
+        fit = self._by_host_and_round
+        method: Method = "host and round"
+        if not (fit.freedom and fit.contrast(weights)):
+            fit, method = self._by_host, "host"
+        found = fit.contrast(weights)
+        if not found:
+            log = sum(weight * self.costs[self.rows[cell]].mean() for cell, weight in weights.items())
+            return Estimate(float(log), "confounded", rounds=rounds)
+        if fewest == 1 or not fit.freedom:
+            return Estimate(found[0], "single", rounds=rounds)
+        error = math.sqrt(found[1] * fit.squares / fit.freedom)
+        return Estimate(found[0], method, error, fit.freedom, rounds=rounds)
+
+    def between_hosts(self, host: int, reference: int) -> Estimate | None:
+        """Boots of one host's round share its drift, so each such block counts once here."""
+        fit, freedom, squares = self._for_hosts
+        found = fit.contrast({host: 1.0, reference: -1.0})
+        if not found:
+            return None
+        if freedom < 1:
+            return Estimate(found[0], "single")
+        return Estimate(found[0], "host and round", math.sqrt(found[1] * squares / freedom), freedom)
+
+    def disagreement(self, weights: Mapping[int, float]) -> tuple[float, dict[int, float]] | None:
+        """The p-value of "every host shows the same effect", by analysis of variance, and each one's."""
+        blocks, differences = self._differences(weights)
+        hosts, host, sizes = np.unique(blocks // self._stride, return_inverse=True, return_counts=True)
+        if not 2 <= len(hosts) < len(blocks):
+            return None
+        means = np.bincount(host, differences) / sizes
+        between = sizes @ (means - differences.mean()) ** 2 / (len(hosts) - 1)
+        within = np.sum((differences - means[host]) ** 2) / (len(blocks) - len(hosts))
+        p = special.fdtrc(len(hosts) - 1, len(blocks) - len(hosts), between / max(within, 1e-24))
+        return float(p), dict(zip(hosts.tolist(), means.tolist(), strict=True))
+
+    @cached_property
+    def _by_block(self) -> Fit:
+        return Fit(self.costs, self.blocks, [self.cells])
+
+    @cached_property
+    def _by_host_and_round(self) -> Fit:
+        return Fit(self.costs, self.rounds, [self.cells, self.hosts])
+
+    @cached_property
+    def _by_host(self) -> Fit:
+        return Fit(self.costs, self.hosts, [self.cells])
+
+    @cached_property
+    def _for_hosts(self) -> tuple[Fit, int, float]:
+        fit = Fit(self.costs, self.rounds, [self.hosts, self.cells])
+        _, block, sizes = np.unique(self.blocks, return_inverse=True, return_counts=True)
+        freedom = len(sizes) - len(np.unique(self.hosts)) - len(np.unique(self.rounds)) + 1
+        return fit, min(freedom, fit.freedom), float(np.sum(np.bincount(block, fit.residuals) ** 2 / sizes))
+
+
+def _trimmed_mean(ordered: Floats, cut: int) -> Estimate:
+    """Without `cut` values at each end, and with Yuen's standard error. A cut of 0 is the plain t method."""
+    kept = ordered[cut : len(ordered) - cut]
+    squares = np.clip(ordered, kept[0], kept[-1]).var() * len(ordered)
+    error = math.sqrt(squares / (len(kept) * (len(kept) - 1)))
+    if cut:
+        return Estimate(float(kept.mean()), "trimmed", error, len(kept) - 1, EXCEPTION_SHARE)
+    return Estimate(float(kept.mean()), "paired", error, len(kept) - 1)
+
+
+def _robust_mean(ordered: Floats) -> Estimate:
+    """The plain mean, unless a few wild rounds make most of its interval."""
+    best, most = replace(_trimmed_mean(ordered, 0), share=1 - EXCEPTION_SHARE), len(ordered) // 4
+    for cut in sorted({min(1 << power, most) for power in range(most.bit_length() + 1)}):
+        trimmed = _trimmed_mean(ordered, cut)
+        # Ties, as a coarse clock makes them, are no proof that the rest are outliers.
+        if 1e-12 < trimmed.half_width < TRIM_GAIN * best.half_width:
+            best = trimmed
+    return best

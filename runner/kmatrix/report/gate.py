@@ -1,0 +1,21 @@
+"""The check that lets a report fail a CI job."""
+
+from kmatrix.host.errors import Failure
+from kmatrix.report.analysis import Results
+from kmatrix.report.wording import counted, with_interval
+
+_SHOWN = 10
+
+
+def check_slowdowns(results: Results, percent: float) -> None:
+    """Results that could not have shown a slowdown do not pass either."""
+    judged = [answer for answer in results.comparisons if not results.is_control(answer.question)]
+    if results.lost_baseline or not any(answer.estimate.interval for answer in judged):
+        raise Failure("too few boots count to check for a slowdown", "It takes two rounds of two cells.")
+    over = [a for a in judged if a.verdict == "slower" and a.estimate.slowdown > 1 + percent / 100]
+    if over:
+        over.sort(key=lambda answer: -answer.size)
+        lines = (f"  {a.measure} of {a.question}: {with_interval(a.estimate)}" for a in over[:_SHOWN])
+        raise Failure(
+            f"slower by more than {percent:g}% in {counted(len(over), 'comparison')}", "\n".join(lines)
+        )

@@ -1,0 +1,153 @@
+"""What a report asks of the cells. Each question is a weighted sum of their costs."""
+
+import itertools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from kmatrix.formats.mitigations import Wish
+from kmatrix.formats.plan import Analysis, Split
+from kmatrix.host.errors import BadInput, suggest
+from kmatrix.report.samples import Cell
+
+Weights = dict[Cell, float]
+Axes = dict[str, dict[str, Wish]]
+
+
+@dataclass(frozen=True, eq=False)
+class Pair:
+    cell: Cell
+    baseline: Cell
+
+    def __str__(self) -> str:
+        return f"{self.cell} against {self.baseline}"
+
+    @property
+    def weights(self) -> Weights:
+        return {self.cell: 1.0, self.baseline: -1.0}
+
+    @property
+    def same_kernel(self) -> bool:
+        return self.cell.kernel == self.baseline.kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Cost:
+    """What `name` costs on one kernel. A `variant` is a pair's slowdown, seen as a cost."""
+
+    kind: Literal["main", "interaction", "part", "rest", "total", "variant"]
+    name: str
+    kernel: str
+    weights: Weights
+
+
+@dataclass(frozen=True, eq=False)
+class Change:
+    """The same cost on two kernels."""
+
+    after: Cost
+    before: Cost
+
+    @property
+    def weights(self) -> Weights:
+        return _sum((1, self.after.weights), (-1, self.before.weights))
+
+
+def _sum(*terms: tuple[float, Weights]) -> Weights:
+    total: Weights = {}
+    for factor, weights in terms:
+        for cell, weight in weights.items():
+            total[cell] = total.get(cell, 0.0) + factor * weight
+    return {cell: weight for cell, weight in total.items() if weight}
+
+
+def named_cells(name: str, cells: Sequence[Cell]) -> list[Cell]:
+    """The cells that VARIANT or KERNEL/VARIANT stands for."""
+    found = [cell for cell in cells if cell.variant == name] or [cell for cell in cells if str(cell) == name]
+    if not found:
+        known = [cell.variant for cell in cells] + [str(cell) for cell in cells]
+        raise BadInput(f"the baseline {name} is no variant or cell of these results", suggest(name, known))
+    return found
+
+
+def pairs(cells: Sequence[Cell], against_first: bool) -> list[Pair]:
+    """Variants within a kernel, kernels within a variant, and against the first cell what is left."""
+    if against_first or not cells:
+        return [Pair(cell, cells[0]) for cell in cells[1:]]
+    first = cells[0]
+    of_kernel = {cell.kernel: cell for cell in reversed(cells)}
+    of_kernel |= {cell.kernel: cell for cell in cells if cell.variant == first.variant}
+    of_variant = {cell.variant: cell for cell in reversed(cells)}
+    of_variant |= {cell.variant: cell for cell in cells if cell.kernel == first.kernel}
+    found = [Pair(cell, of_kernel[cell.kernel]) for cell in cells if cell != of_kernel[cell.kernel]]
+    found += [Pair(cell, of_variant[cell.variant]) for cell in cells if cell != of_variant[cell.variant]]
+    compared = {pair.cell for pair in found}
+    return found + [Pair(cell, first) for cell in cells[1:] if cell not in compared]
+
+
+def costs(cells: Sequence[Cell], analysis: Analysis) -> Iterator[Cost]:
+    for kernel in dict.fromkeys(cell.kernel for cell in cells):
+        variants = {cell.variant for cell in cells if cell.kernel == kernel}
+        yield from _factorial(kernel, {name: at for name, at in analysis.axes.items() if name in variants})
+        if analysis.split and {analysis.split.full, analysis.split.bare} <= variants:
+            yield from _split(kernel, analysis.split, variants)
+
+
+def _split(kernel: str, split: Split, variants: set[str]) -> Iterator[Cost]:
+    def between(more: str, less: str) -> Weights:
+        return _sum((1, {Cell(kernel, more): 1.0}), (-1, {Cell(kernel, less): 1.0}))
+
+    left_out = split.method == "leave-one-out"
+    parts = {
+        name: between(split.full, variant) if left_out else between(variant, split.bare)
+        for name, variant in split.parts.items()
+        if variant in variants
+    }
+    total = between(split.full, split.bare)
+    yield from (Cost("part", name, kernel, weights) for name, weights in parts.items())
+    yield Cost("rest", "unexplained", kernel, _sum((1, total), *((-1, part) for part in parts.values())))
+    yield Cost("total", "total", kernel, total)
+
+
+def _factorial(kernel: str, axes: Axes) -> Iterator[Cost]:
+    """Each step along an axis from off, or else from its first value; then each two such steps together."""
+    variant_at = {frozenset(place.items()): variant for variant, place in axes.items()}
+    levels: dict[str, list[Wish]] = {}
+    for axis, level in dict.fromkeys(item for place in axes.values() for item in place.items()):
+        levels.setdefault(axis, []).append(level)
+    start = {axis: False if False in values else values[0] for axis, values in levels.items()}
+    steps = [(axis, level) for axis, values in levels.items() for level in values if level != start[axis]]
+    twos = [(one, other) for one, other in itertools.combinations(steps, 2) if one[0] != other[0]]
+    for chosen in [*((step,) for step in steps), *twos]:
+        corners = [
+            {axis: start[axis] for axis, _ in back}
+            for count in range(len(chosen) + 1)
+            for back in itertools.combinations(chosen, count)
+        ]
+        terms: list[Weights] = []
+        for place in (place for place in axes.values() if set(chosen) <= place.items()):
+            found = [variant_at.get(frozenset((place | corner).items()), "") for corner in corners]
+            if all(found):
+                terms.append({Cell(kernel, v): (-1) ** len(c) for v, c in zip(found, corners, strict=True)})
+        if terms:
+            name = " with ".join(_step_name(axis, level, start[axis]) for axis, level in chosen)
+            weights = _sum(*((1 / len(terms), term) for term in terms))
+            yield Cost("main" if len(chosen) == 1 else "interaction", name, kernel, weights)
+
+
+def _step_name(axis: str, level: Wish, start: Wish) -> str:
+    name = axis if level is True else f"{axis}={level}"
+    return name if start is False else f"{name} over {'on' if start is True else start}"
+
+
+def variant_cost(pair: Pair) -> Cost:
+    name = f"{pair.cell.variant} against {pair.baseline.variant}"
+    return Cost("variant", name, pair.cell.kernel, pair.weights)
+
+
+def changes(known: Sequence[Cost]) -> list[Change]:
+    """Each cost on each later kernel, against the first kernel that has it."""
+    followed = [cost for cost in known if cost.kind not in ("interaction", "rest")]
+    first = {(cost.kind, cost.name): cost for cost in reversed(followed)}
+    found = (Change(cost, first[cost.kind, cost.name]) for cost in followed)
+    return [change for change in found if change.after is not change.before]

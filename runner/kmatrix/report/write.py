@@ -1,0 +1,62 @@
+"""Sends a report to standard output or to a file."""
+
+import contextlib
+import io
+import sys
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TextIO
+
+from kmatrix.host.errors import BadInput
+from kmatrix.report.analysis import Results
+from kmatrix.report.as_json import write_json
+from kmatrix.report.as_markdown import write_markdown
+from kmatrix.report.as_text import write_text
+from kmatrix.report.csv_writer import write_csv
+from kmatrix.report.outline import outline
+from kmatrix.sweep.results import load_history
+
+
+def check_destination(output: Path, inputs: Sequence[Path]) -> None:
+    """A slip of `-o` must not cost the results of a sweep."""
+    if output.is_dir() or not output.parent.is_dir():
+        raise BadInput(f"cannot write {output}", "Name a file in a folder that exists.")
+    if output.is_block_device():
+        raise BadInput(f"{output} is a disk", "Name a file for the report.")
+    if not output.is_file():
+        return
+    if any(path.exists() and output.samefile(path) for path in inputs):
+        raise BadInput(f"{output} is also an input", "Name another file for the report.")
+    try:
+        load_history(output)
+    except BadInput:
+        return
+    raise BadInput(f"{output} holds the results of a sweep", "Name another file for the report.")
+
+
+@contextlib.contextmanager
+def _opened(output: Path | None) -> Iterator[TextIO]:
+    if output:
+        with output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            yield file
+        return
+    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    yield sys.stdout
+
+
+def write_report(results: Results, form: str, output: Path | None, everything: bool) -> None:
+    if form == "html":
+        # Only this format pays for matplotlib.
+        from kmatrix.report.as_html import html_page
+
+        page = html_page(results, everything)
+    with _opened(output) as file:
+        if form == "html":
+            file.write(page)
+        elif form == "json":
+            write_json(results, file)
+        elif form == "csv":
+            write_csv(results, file)
+        else:
+            (write_markdown if form == "markdown" else write_text)(outline(results, everything), file)
