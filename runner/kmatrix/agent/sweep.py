@@ -128,12 +128,12 @@ class Sweep:
 
     def _next_boot(self) -> tuple[int, int]:
         """Ends the sweep if there is none."""
-        if boot := self.position.next_boot():
-            return boot
-        self.machine.say(
-            f"{words.COMPLETE}: {self.position.finished} of {self.position.total} boots finished"
-        )
-        self.machine.finish(saved=True)
+        position = self.position
+        boot = position.next_boot()
+        if boot is None:
+            self.machine.say(f"{words.COMPLETE}: {position.finished} of {position.total} boots finished")
+            self.machine.finish(saved=True)
+        return boot
 
     def _attempt(self, number: int, index: int, source: str, call: KexecCall, start: Started) -> Attempt:
         token = os.urandom(8).hex()
