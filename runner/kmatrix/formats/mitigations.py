@@ -5,19 +5,50 @@ from typing import Literal
 
 # On, off, or a named mode in the kernel's own word.
 Wish = bool | str
+# The wish that stands for every mitigation, and the mode that leaves one to the kernel.
+ALL = "mitigations"
+AUTO = "auto"
+
+# `absent`: the kernel does not know it. `covered`: the kernel names a protection that is not this
+# mitigation's to switch, as "PTE Inversion" or "BHI: Retpoline". `unknown`: the evidence does not say.
+Status = Literal["on", "off", "covered", "not affected", "absent", "unknown"]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """What it means when the evidence begins with `text`, in any letter case."""
+
+    text: str
+    status: Status
+    mode: str = ""
+    vulnerable: bool = False
 
 
 @dataclass(frozen=True)
 class Rule:
-    """The run-time half of a row of the mitigation table."""
+    """The run-time half of a row of the mitigation table.
+
+    The evidence is a CPU flag among `flags`; else the vulnerabilities `file`, or only its `parts`; else one
+    of the Kconfig `symbols`. `blanket` is set where `mitigations = false` switches it off. `brings` names
+    others that can be on because this one is.
+    """
 
     name: str
+    file: str = ""
+    parts: tuple[str, ...] = ()
+    flags: tuple[str, ...] = ()
+    symbols: tuple[str, ...] = ()
+    readings: tuple[Reading, ...] = ()
+    blanket: bool = False
+    brings: tuple[str, ...] = ()
+    note: str = ""
 
 
 @dataclass(frozen=True)
 class State:
-    """One mitigation on one boot. `absent` means that the kernel does not know it."""
+    """One mitigation on one boot. It can be on and yet `vulnerable`, as when microcode is missing."""
 
-    status: Literal["on", "off", "not affected", "absent", "unknown"]
+    status: Status
     mode: str = ""
     evidence: str = ""
+    vulnerable: bool = False

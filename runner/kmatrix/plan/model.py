@@ -6,12 +6,16 @@ from pathlib import Path
 from kmatrix.formats.mitigations import Wish
 from kmatrix.formats.plan import Analysis, Settings
 from kmatrix.plan.kernel_spec import KernelSpec
+from kmatrix.plan.table import Table
 from kmatrix.plan.workloads import WorkloadSpec
 
 
 @dataclass(frozen=True)
 class Variant:
-    """`microcode` is what the matrix gave for it, or for all variants: `debian:PACKAGE` or a path."""
+    """`wishes` include what the matrix's own entail.
+
+    `microcode` is what the matrix gave for it, or for all variants: `debian:PACKAGE` or a path.
+    """
 
     name: str
     wishes: dict[str, Wish] = field(default_factory=dict)
@@ -24,12 +28,16 @@ class Variant:
 
 @dataclass(frozen=True)
 class Build:
-    """One compile. `removed` names the mitigations that are compiled out; `variants` share the result."""
+    """One compile. `removed` names the mitigations that are compiled out; `variants` share the result.
+
+    `wanted` holds each variant, mitigation and wish that the result has to be able to meet.
+    """
 
     kernel: KernelSpec
     variants: tuple[str, ...]
     removed: tuple[str, ...] = ()
     kconfig: tuple[str, ...] = ()
+    wanted: tuple[tuple[str, str, Wish], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -59,3 +67,9 @@ class Matrix:
     workloads: tuple[WorkloadSpec, ...]
     analysis: Analysis
     settings: Settings
+    table: Table
+
+    @property
+    def boots(self) -> int:
+        """On all hosts together."""
+        return len(self.cells) * self.rounds * max(1, len(self.hosts))

@@ -1,0 +1,60 @@
+"""Kernels times variants: the cells, and the fewest builds that serve them."""
+
+from collections.abc import Mapping, Sequence
+
+from kmatrix.formats.mitigations import ALL, AUTO, Wish
+from kmatrix.host.errors import BadInput
+from kmatrix.plan import switches
+from kmatrix.plan.kernel_spec import KernelSpec
+from kmatrix.plan.model import Build, Cell, Variant
+from kmatrix.plan.table import Table
+from kmatrix.plan.variants import check_kconfig
+
+
+def cells_of(kernel: KernelSpec, variants: Sequence[Variant], table: Table) -> list[Cell]:
+    if kernel.ready_made:
+        for variant in variants:
+            _check_ready_made(kernel, variant)
+        return [Cell(kernel, variant, None) for variant in variants]
+    sharing: dict[object, list[Variant]] = {}
+    for variant in variants:
+        # The variant's own lines come after the kernel's, and win.
+        lines = (*kernel.kconfig, *variant.kconfig)
+        check_kconfig(f"variants.{variant.name}", f"kernels.{kernel.name}.kconfig", lines, variant, table)
+        sharing.setdefault(_compiled_part(variant, table), []).append(variant)
+    builds = {}
+    for group in sharing.values():
+        build = Build(
+            kernel,
+            tuple(variant.name for variant in group),
+            removed=switches.removed_by(group[0], table),
+            kconfig=group[0].kconfig,
+            wanted=tuple(
+                (v.name, n, w) for v in group for n, w in v.wishes.items() if _needs_code(n, w, table)
+            ),
+        )
+        builds |= dict.fromkeys(build.variants, build)
+    return [Cell(kernel, variant, builds[variant.name]) for variant in variants]
+
+
+def _needs_code(name: str, wish: Wish, table: Table) -> bool:
+    return wish not in (False, AUTO) and (name == ALL or not table[name].feature)
+
+
+def _compiled_part(variant: Variant, table: Table) -> object:
+    """Equal for variants that differ only at boot."""
+    removed = switches.removed_symbols(switches.removed_by(variant, table), table)
+    switchless: Mapping[str, Wish] = {
+        name: wish for name, wish in variant.wishes.items() if name != ALL and table[name].on is None
+    }
+    added = [name for name, wish in switchless.items() if wish is True]
+    return frozenset(removed), frozenset(added), frozenset(switches.options_of(variant.kconfig).items())
+
+
+def _check_ready_made(kernel: KernelSpec, variant: Variant) -> None:
+    for key in ("compile_out", "kconfig"):
+        if getattr(variant, key):
+            raise BadInput(
+                f"variants.{variant.name}.{key}: {kernel.name} is a ready-made kernel, which is not compiled",
+                f"Remove {key}, or limit the variant to kernels from source with kernels = [...].",
+            )

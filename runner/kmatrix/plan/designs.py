@@ -1,0 +1,90 @@
+"""Variants that a line or two of the matrix stand for: the combinations of `[axes]`, and a `split`."""
+
+import itertools
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Literal
+
+from kmatrix.formats.mitigations import ALL, AUTO, Wish
+from kmatrix.formats.plan import Split
+from kmatrix.host.errors import BadInput
+from kmatrix.plan.document import shown
+from kmatrix.plan.keys import MAX_CELLS
+from kmatrix.plan.model import Variant
+from kmatrix.plan.table import Table, nearest
+from kmatrix.plan.wishes import read_wish
+
+BARE = "all-off"
+
+
+def combinations(axes: Mapping[str, Sequence[object]], table: Table) -> dict[str, dict[str, Wish]]:
+    """Each combination by its variant's name, such as `pti+noretpoline`. The last axis changes fastest."""
+    levels = {name: [read_wish("axes", name, v, table) for v in values] for name, values in axes.items()}
+    for name, wishes in levels.items():
+        if not wishes or len(set(wishes)) < len(wishes):
+            hint = f"List each value once, as in {name} = [true, false]."
+            raise BadInput(f"axes.{name} {'has a value twice' if wishes else 'is empty'}", hint)
+    if (count := math.prod(map(len, levels.values()))) > MAX_CELLS:
+        raise BadInput(f"axes: {count:,} combinations, and the limit is {MAX_CELLS:,} cells")
+    places = [dict(zip(levels, place, strict=True)) for place in itertools.product(*levels.values())]
+    return {"+".join(map(_word, place, place.values())): place for place in places if place}
+
+
+def _word(name: str, wish: Wish) -> str:
+    if isinstance(wish, str):
+        return f"{name}-{wish.replace(',', '.')}"
+    return name if wish else f"no{name}"
+
+
+def groups(table: Table) -> dict[str, list[str]]:
+    """The mitigations that have a boot switch, with coupled ones together."""
+    result: dict[str, list[str]] = {}
+    for name, row in table.items():
+        if row.blanket:
+            result.setdefault(row.group or name, []).append(name)
+    return result
+
+
+def split(
+    method: Literal["leave-one-out", "one-at-a-time"], among: Sequence[str], full: Variant, table: Table
+) -> tuple[Split, list[Variant]]:
+    """The variants that divide the cost of `full`. They differ from it in their wishes alone."""
+    if full.wishes.get(ALL) is False or full.compile_out:
+        hint = "Make the baseline a variant that has them on. The split adds the one without any."
+        raise BadInput(
+            f"split: the baseline, {full.name}, has mitigations removed, so there is none to split", hint
+        )
+    everything = groups(table)
+    chosen = {_group_of(word, everything, table) for word in among} or set(everything)
+    switchable = {name for members in everything.values() for name in members}
+    others = {name: wish for name, wish in full.wishes.items() if name not in (ALL, *switchable)}
+    variants = {}
+    for group, members in everything.items():
+        own = {name: full.wishes[name] for name in members if name in full.wishes}
+        # What rests on another, or is one form of it, follows that one and needs no wish of its own.
+        heads = [name for name in members if not {table[name].part_of, table[name].rests_on} & set(members)]
+        forms = {table[name].part_of or name: wish for name, wish in own.items() if wish or name not in heads}
+        if group not in chosen or all(not forms.get(name, own.get(name, True)) for name in heads):
+            continue
+        if method == "leave-one-out":
+            rest = {name: wish for name, wish in full.wishes.items() if name not in members}
+            variants[group] = replace(
+                full, name=f"without-{group}", wishes=rest | dict.fromkeys(heads, False)
+            )
+        else:
+            kept = {name: AUTO for name in members if not table[name].part_of and name not in forms}
+            variants[group] = replace(
+                full, name=f"only-{group}", wishes={ALL: False, **others, **kept, **own}
+            )
+    parts = {group: variant.name for group, variant in variants.items()}
+    bare = replace(full, name=BARE, wishes={ALL: False, **others})
+    return Split(method, full.name, BARE, parts), [*variants.values(), bare]
+
+
+def _group_of(word: str, everything: Mapping[str, Sequence[str]], table: Table) -> str:
+    for group, members in everything.items():
+        if word in (group, *members):
+            return group
+    hint = f"Choose from: {', '.join(everything)}." if word in table else nearest(word, table, everything)
+    raise BadInput(f"split_among: {shown(word)} is not a mitigation with a boot switch, nor a group", hint)

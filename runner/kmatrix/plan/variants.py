@@ -1,0 +1,105 @@
+"""A `[variants.NAME]` table, checked for what it asks and for contradictions within it."""
+
+import os
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kmatrix.formats.mitigations import ALL, AUTO
+from kmatrix.host.errors import BadInput
+from kmatrix.plan import cmdline, switches
+from kmatrix.plan.document import shown
+from kmatrix.plan.kernel_spec import KCONFIG_LINE
+from kmatrix.plan.keys import VariantTable
+from kmatrix.plan.model import Variant
+from kmatrix.plan.table import Table
+from kmatrix.plan.wishes import complete, read_wish, said, switch_of
+
+
+def read_variant(name: str, given: VariantTable, common: Variant, table: Table, folder: Path) -> Variant:
+    """`common` holds what the matrix sets for all variants. The result is not yet `settled`."""
+    where = f"variants.{name}"
+    for line in given.kconfig:
+        if not KCONFIG_LINE.fullmatch(line.strip()):
+            hint = 'Write CONFIG_NAME=y, =m, =n, a number or a "string".'
+            raise BadInput(f"{where}.kconfig: {shown(line)} is not a Kconfig line", hint)
+    own_microcode = microcode(f"{where}.microcode", given.microcode or "", folder)
+    return Variant(
+        name,
+        wishes={
+            key: read_wish(where, key, value, table, VariantTable.model_fields)
+            for key, value in (given.model_extra or {}).items()
+        },
+        compile_out=given.compile_out,
+        cmdline=cmdline.checked(f"{where}.cmdline", given.cmdline),
+        kconfig=tuple(line.strip() for line in given.kconfig),
+        sysctls=common.sysctls | cmdline.sysctls(f"{where}.sysctl", given.sysctl),
+        microcode=common.microcode if given.microcode is None else own_microcode,
+    )
+
+
+def microcode(where: str, text: str, folder: Path) -> str:
+    if not text or re.fullmatch(r"debian:([a-z][a-z-]*/)?[a-z0-9][a-z0-9+.-]+(=[\w.+~:-]+)?", text, re.ASCII):
+        return text
+    if "\0" in text or not os.path.exists(path := folder / os.path.expanduser(text)):
+        hint = 'Use "debian:intel-microcode", "debian:amd64-microcode", or a path from the matrix file.'
+        raise BadInput(f"{where}: {shown(text)} does not exist", hint)
+    return str(path)
+
+
+def settled(where: str, variant: Variant, table: Table) -> Variant:
+    """The variant with all that its wishes entail. Raises BadInput if it contradicts itself."""
+    variant = replace(variant, wishes=complete(where, variant.wishes, table))
+    _check_cmdline(where, variant, table)
+    check_kconfig(where, "kconfig", variant.kconfig, variant, table)
+    if variant.compile_out and not switches.removed_symbols(switches.removed_by(variant, table), table):
+        hint = "It removes the mitigations that are false and have a Kconfig option, such as pti = false."
+        raise BadInput(f"{where}.compile_out: there is nothing to remove", hint)
+    switches.parameters_for(variant, table, None)
+    return variant
+
+
+def _check_cmdline(where: str, variant: Variant, table: Table) -> None:
+    wishes = variant.wishes
+    own = set(map(cmdline.plain, switches.parameters_for(replace(variant, cmdline=()), table, None)))
+    wanted = [name for name, row in table.items() if wishes.get(name) and row.blanket]
+    for word in variant.cmdline:
+        key, plain = cmdline.key(word), cmdline.plain(word)
+        rows = [name for name, row in table.items() if key in row.keys]
+        says_off = any(plain in table[name].ways_off for name in rows)
+        if key == ALL:
+            opposed = wanted if plain == f"{ALL}=off" else []
+            opposed = opposed + ([ALL] if ALL in wishes and wishes[ALL] == (plain == f"{ALL}=off") else [])
+        elif plain in own or (key == "dis_ucode_ldr" and not variant.microcode):
+            continue
+        elif key == "dis_ucode_ldr":
+            raise BadInput(f'{where}: microcode contradicts cmdline "{word}"', "Remove one of them.")
+        elif sharing := [other for name in rows for other in switch_of(name, table) if other in wishes]:
+            agreed = says_off and not any(wishes[other] for other in sharing)
+            opposed = [] if agreed else sharing
+        elif says_off:
+            opposed = [name for name in wanted if table[name].rests_on in rows and wishes[name] != AUTO]
+        else:
+            opposed = [ALL] if wishes.get(ALL) is False and any(table[name].blanket for name in rows) else []
+        if opposed:
+            hint = "Say it once, with the mitigation's own key, so that each boot can be verified."
+            raise BadInput(
+                f'{where}: {said(opposed[0], wishes[opposed[0]])} contradicts cmdline "{word}"', hint
+            )
+
+
+def check_kconfig(where: str, key: str, lines: Sequence[str], variant: Variant, table: Table) -> None:
+    """`lines` are Kconfig lines that the variant will be built with, given under `key`."""
+    options = switches.options_of(lines)
+    removed = switches.removed_symbols(switches.removed_by(variant, table), table)
+    for symbol, value in options.items():
+        if value != "n" and symbol in removed:
+            raise BadInput(f"{where}: compile_out contradicts {key} CONFIG_{symbol}={value}")
+        for name, wish in variant.wishes.items():
+            row = table.get(name)
+            needs = [s for need in row.needed(wish) for s in need] if row else []
+            needs += switches.UMBRELLA if wish not in (False, AUTO) and not (row and row.feature) else ()
+            compiled_in = row and not wish and row.off is None and symbol in row.kconfig
+            if (value == "n" and symbol in needs) or (value != "n" and compiled_in):
+                raise BadInput(f"{where}: {said(name, wish)} contradicts {key} CONFIG_{symbol}={value}")

@@ -1,0 +1,76 @@
+"""A variant's wishes: read, completed with what they entail, and checked against one another."""
+
+from collections.abc import Iterable, Mapping
+
+from kmatrix.formats.mitigations import ALL, AUTO, Wish
+from kmatrix.host.errors import BadInput, suggest
+from kmatrix.plan.document import shown
+from kmatrix.plan.table import Table, nearest
+
+_SPELLINGS = {"on": True, "true": True, "off": False, "false": False}
+
+
+def read_wish(where: str, name: str, value: object, table: Table, other_keys: Iterable[str] = ()) -> Wish:
+    if name != ALL and name not in table:
+        raise BadInput(f"{where}.{name}: unknown key", nearest(name, table, other_keys))
+    modes = [] if name == ALL else [AUTO, *table[name].modes]
+    if isinstance(value, str):
+        word = value if value in modes else value.lower().replace(" ", "")
+        value = _SPELLINGS.get(word, word if word in modes else value)
+    if isinstance(value, bool) or (isinstance(value, str) and value in modes):
+        return value
+    hint = suggest(value[:100], modes) if isinstance(value, str) and len(modes) > 1 else ""
+    choices = ", ".join(["true", "false", *map(shown, modes)])
+    raise BadInput(f"{where}.{name} cannot be {shown(value)}", f"{hint} It takes {choices}.".strip())
+
+
+def said(name: str, wish: Wish) -> str:
+    return f"{name} = {shown(wish)}"
+
+
+def complete(where: str, wishes: Mapping[str, Wish], table: Table) -> dict[str, Wish]:
+    """The wishes with all that they entail, in the table's order. Raises BadInput where two contradict."""
+    result = dict(wishes)
+    reasons = {name: said(name, wish) for name, wish in wishes.items()}
+
+    def contradiction(one: str, other: str, hint: str) -> BadInput:
+        return BadInput(f"{where}: {reasons[one]} contradicts {reasons[other]}", hint)
+
+    def entail(name: str, wish: Wish, source: str) -> None:
+        if result.get(name, AUTO) == AUTO:
+            result[name], reasons[name] = wish, reasons[source]
+
+    for name, wish in wishes.items():
+        if isinstance(wish, str) and wish != AUTO:
+            for other, value in table[name].modes[wish].implies.items():
+                entail(other, value, name)
+                if bool(result[other]) != value:
+                    raise contradiction(name, other, f"That mode means {said(other, value)}.")
+    for name, row in table.items():
+        if not row.part_of or name not in result:
+            continue
+        whole = result.get(row.part_of)
+        if (result[name] is False and whole in (True, AUTO)) or (result[name] and whole is False):
+            hint = f"They share one switch. Give one of them, or name a mode of {row.part_of}."
+            raise contradiction(name, row.part_of, hint)
+    for name, wish in list(result.items()):
+        if name == ALL:
+            continue
+        row = table[name]
+        if wish is False and not any(result.get(other) for other in row.shared_with):
+            for other in row.shared_with:
+                entail(other, False, name)
+        if wish and row.rests_on:
+            switches = [other for other in switch_of(row.rests_on, table) if other in result]
+            if switches and not any(result[other] for other in switches):
+                if wish != AUTO:
+                    raise contradiction(name, switches[0], f"The kernel drops {name} with {row.rests_on}.")
+            elif not switches and result.get(ALL) is False:
+                entail(row.rests_on, AUTO, name)
+    return {name: result[name] for name in (ALL, *table) if name in result}
+
+
+def switch_of(name: str, table: Table) -> list[str]:
+    """The rows that share one boot parameter with this one, itself among them."""
+    whole = table[name].part_of or name
+    return [other for other, row in table.items() if whole in (other, row.part_of)]
