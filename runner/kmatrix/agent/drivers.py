@@ -2,7 +2,7 @@
 
 import os
 
-from kmatrix.agent import programs, sysfs
+from kmatrix.agent import kernel_log, programs, sysfs
 
 _BUSES = ("pci", "virtio", "usb", "scsi", "platform", "acpi", "mmc", "vmbus", "xen")
 
@@ -10,7 +10,9 @@ _BUSES = ("pci", "virtio", "usb", "scsi", "platform", "acpi", "mmc", "vmbus", "x
 def load(*names: str) -> None:
     """A module that is built in, missing or of no use on this machine is no error."""
     if names and os.path.exists(f"/lib/modules/{os.uname().release}/modules.dep"):
-        programs.run("modprobe", "-qa", *names)
+        # BusyBox first offers each file as it is, and kernels that cannot unpack it complain.
+        with kernel_log.silence():
+            programs.run("modprobe", "-qa", *names)
 
 
 class Drivers:

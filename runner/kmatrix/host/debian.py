@@ -4,8 +4,9 @@ import email
 import functools
 import os
 import re
+import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -151,17 +152,31 @@ class Archive:
 
     def download(self, package: Package) -> Path:
         """The .deb, checked by apt against the signed index."""
+        return self.download_all([package])[0]
 
-        def fetch(folder: Path) -> None:
-            if package.size > 5e6:
-                say(f"Downloading {package.name} {package.version} ({size(package.size)})")
-            hint = f"{_NETWORK_HINT} If the archive has moved on, delete {self.state / 'updated'}."
-            command = ["apt-get", "download", f"{package.name}={package.version}"]
-            process.run(command, cwd=folder, env=self.env, hint=hint)
-            next(folder.glob("*.deb")).rename(folder / "package.deb")
+    def download_all(self, packages: Sequence[Package]) -> list[Path]:
+        """As `download`, with one run of apt for all that the cache lacks."""
+        manifests = {p: {"name": p.name, "version": p.version, "sha256": p.sha256} for p in packages}
+        missing = [p for p in packages if not (cache.root() / "downloads" / cache.key(manifests[p])).exists()]
+        with tempfile.TemporaryDirectory(dir=self.state) as folder:
 
-        manifest = {"name": package.name, "version": package.version, "sha256": package.sha256}
-        return cache.cached("downloads", manifest, fetch) / "package.deb"
+            def fetch(package: Package, entry: Path) -> None:
+                pattern = f"{package.name}_*.deb"
+                if not any(Path(folder).glob(pattern)):
+                    self._fetch(missing[missing.index(package) :], Path(folder))
+                next(Path(folder).glob(pattern)).rename(entry / "package.deb")
+
+            entries = [cache.cached("downloads", manifests[p], functools.partial(fetch, p)) for p in packages]
+        return [entry / "package.deb" for entry in entries]
+
+    def _fetch(self, packages: Sequence[Package], folder: Path) -> None:
+        if (total := sum(package.size for package in packages)) > 5e6:
+            largest = max(packages, key=lambda package: package.size)
+            others = f" and {len(packages) - 1} more" if len(packages) > 1 else ""
+            say(f"Downloading {largest.name} {largest.version}{others} ({size(total)})")
+        hint = f"{_NETWORK_HINT} If the archive has moved on, delete {self.state / 'updated'}."
+        command = ["apt-get", "download", *(f"{package.name}={package.version}" for package in packages)]
+        process.run(command, cwd=folder, env=self.env, hint=hint)
 
 
 def _parse(stanza: str) -> Package:

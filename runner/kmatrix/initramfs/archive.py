@@ -42,4 +42,4 @@ def compressed(cpio: Path, compression: Compression) -> bytes:
         (entry / "part").write_bytes(compress(cpio.read_bytes(), compression))
 
     manifest = {"cpio": cache.file_digest(cpio), "compression": compression}
-    return (cache.cached("initramfs", manifest, make) / "part").read_bytes()
+    return (cache.cached("initramfs", manifest, make, f"{cpio.name}.{compression}") / "part").read_bytes()

@@ -8,7 +8,7 @@ from pathlib import Path
 from kmatrix.host import cache, debian, process
 from kmatrix.host.console import say
 from kmatrix.host.resources import resource
-from kmatrix.initramfs import archive
+from kmatrix.initramfs import archive, contract, newc
 from kmatrix.initramfs.agent_files import standard_modules
 from kmatrix.initramfs.rootfs import Rootfs
 
@@ -56,13 +56,15 @@ def debian_rootfs() -> Rootfs:
 
     def unpack(entry: Path) -> None:
         say("Unpacking BusyBox, kexec-tools and Python")
-        for package in packages:
-            debian.unpack(debian.archive().download(package), entry)
+        for deb in debian.archive().download_all(packages):
+            debian.unpack(deb, entry)
         for extension in (entry / "usr/lib" / _PYTHON / "lib-dynload").iterdir():
             if extension.name.partition(".")[0] not in _EXTENSIONS:
                 extension.unlink()
 
-    unpacked = cache.cached("initramfs", {"packages": digests, "extensions": _EXTENSIONS}, unpack)
+    unpacked = cache.cached(
+        "initramfs", {"packages": digests, "extensions": _EXTENSIONS}, unpack, "unpacked packages"
+    )
     python = (*_loader(unpacked), str(unpacked / "usr/bin" / _PYTHON), "-IBS")
     modules = [*standard_modules(), *_LATE_IMPORTS]
 
@@ -74,7 +76,9 @@ def debian_rootfs() -> Rootfs:
             (root / folder).mkdir(exist_ok=True)
         _copy_programs(unpacked, root)
         process.run([*python, "-c", _COPY_MODULES, unpacked, root, *modules])
-        (entry / "rootfs.cpio").write_bytes(archive.pack(root, last="python"))
+        (entry / "rootfs.cpio").write_bytes(
+            newc.pack(contract.DEVICE_NODES) + archive.pack(root, last="python")
+        )
         shutil.rmtree(root)
 
     manifest = {
@@ -85,7 +89,9 @@ def debian_rootfs() -> Rootfs:
     }
     origin = {"name": f"Debian {debian.DEFAULT_SUITE} packages"}
     origin |= {package.name: package.version for package in packages if package.name in _NAMED}
-    return Rootfs(cache.cached("initramfs", manifest, pick) / "rootfs.cpio", origin, python)
+    return Rootfs(
+        cache.cached("initramfs", manifest, pick, "root file system") / "rootfs.cpio", origin, python
+    )
 
 
 def _loader(unpacked: Path) -> tuple[str, ...]:

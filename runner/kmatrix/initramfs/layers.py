@@ -41,7 +41,7 @@ def agent_layer(rootfs: Rootfs, workloads: Mapping[str, Path]) -> Path:
         "workloads": {name: cache.folder_digest(folder) for name, folder in workloads.items()},
         "precompiled for": rootfs.origin if rootfs.python else None,
     }
-    return cache.cached("initramfs", manifest, make) / "layer.cpio"
+    return cache.cached("initramfs", manifest, make, "agent and workloads") / "layer.cpio"
 
 
 def stamp_layer(stamp: Stamp) -> bytes:

@@ -69,7 +69,10 @@ def modules_layer(kernel: Kernel, extra: Iterable[str]) -> Path | None:
         shutil.rmtree(entry / "root")
 
     contents = cache.key({file: cache.file_digest(folder / file) for file in files})
-    return cache.cached("initramfs", {"release": kernel.release, "modules": contents}, make) / "modules.cpio"
+    return (
+        cache.cached("initramfs", {"name": f"modules of {kernel.release}", "modules": contents}, make)
+        / "modules.cpio"
+    )
 
 
 def _name(file: str) -> str:
