@@ -18,8 +18,8 @@ from tests.system.harness import SMALL, boot, build, kmatrix, report
 pytestmark = pytest.mark.slow
 
 ONE_CPU = Guest(cpus=1)
-# With no initramfs the kernel panics for want of a root, or with `rootwait` waits for one for ever.
-NO_INITRAMFS = "initcall_blacklist=populate_rootfs"
+# No program can be mapped, so the kernel finds no init that works.
+EARLY_PANIC = "sysctl.vm.max_map_count=0"
 
 
 def matrix(variants, *, rounds=1, fault="true", machine=""):
@@ -72,23 +72,24 @@ def test_a_cell_that_panics_in_a_workload_is_set_aside_with_its_log_and_can_be_q
 
 
 def test_a_cell_that_panics_before_init_is_set_aside(tmp_path):
-    history, _ = run(build(tmp_path, matrix({"good": "a=1", "bad": NO_INITRAMFS})), status=1)
+    history, _ = run(build(tmp_path, matrix({"good": "a=1", "bad": EARLY_PANIC})), status=1)
     assert counted(history) == [(0, "good")]
-    assert ["Unable to mount root" in visit.reason for visit in from_the_launcher(history, "bad")] == [
+    assert ["the kernel panicked" in visit.reason for visit in from_the_launcher(history, "bad")] == [
         True
     ] * 5
 
 
 @pytest.mark.parametrize(
     "cmdline",
-    ["faulty=1", f"{NO_INITRAMFS},esb_driver_init root=/dev/nowhere rootwait"],
-    ids=["in a workload", "before its own driver takes over"],
+    ["faulty=1", "pci=off"],
+    ids=["in a workload", "with only the watchdog that the last kernel left running"],
 )
 def test_the_watchdog_resets_a_cell_that_hangs(tmp_path, cmdline):
     freeze = "killall -STOP python3; sleep 9999"
     image = build(tmp_path, matrix({"bad": cmdline}, fault=freeze, machine="watchdog = 20"))
     with boot(image, guest=ONE_CPU) as machine:
         machine.wait_for("boot 1 of 1: lts/bad, round 1, retry 1")
+    assert "resetting" not in machine.text
     lost = load_history(image).visits[0]
     assert lost.reason.startswith("the machine hung")
     assert len(lost.measured) == (cmdline == "faulty=1")

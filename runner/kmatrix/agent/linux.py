@@ -5,7 +5,7 @@ import time
 from dataclasses import replace
 from typing import NoReturn
 
-from kmatrix.agent import disks, drivers, facts, kernel_log, kexec, programs, sensors, sysfs, tuning
+from kmatrix.agent import disks, drivers, facts, kernel_log, kexec, programs, sensors, sysfs, tuning, x86
 from kmatrix.agent.machine import Stop
 from kmatrix.agent.watchdog import Watchdog
 from kmatrix.agent.workloads.run import Place, run_workload
@@ -41,6 +41,8 @@ class Linux:
         ramoops = ["ramoops"] if self._crash_area and not self.launcher else []
         drivers.load_ipmi_watchdog()
         drivers.load(*ramoops, "msr", *self.settings.modules)
+        if self.launcher:
+            x86.restore_microcode_defaults(sysfs.cpus("online"))
         self.disk_path = self.find_disk(wanted)
         try:
             self.disk = os.open(self.disk_path, os.O_RDWR)

@@ -1,10 +1,12 @@
 """The CPU state that outlives kexec."""
 
+import contextlib
 import os
 
 SPEC_CTRL, TSX_CTRL, MCU_OPT_CTRL, PM_ENABLE, EFER = "0x48", "0x122", "0x123", "0x770", "0xc0000080"
 # The bits of each register that bear on speculation. In EFER that is AMD's automatic IBRS alone.
 _SPECULATION = {SPEC_CTRL: ~0, TSX_CTRL: ~0, MCU_OPT_CTRL: ~0, EFER: 1 << 21}
+_DEFENCES_OFF = 1 << 0 | 1 << 4
 
 
 def read_msrs() -> dict[str, int]:
@@ -17,6 +19,18 @@ def read_msrs() -> dict[str, int]:
         except OSError:
             continue
     return values
+
+
+def restore_microcode_defaults(cpus: list[int]) -> None:
+    """`mitigations=off` tells the microcode to drop its SRBDS and GDS defences, which are on after a reset.
+    A kernel that is too old to know them would not put them back."""
+    for cpu in cpus:
+        with contextlib.suppress(OSError), open(f"/dev/cpu/{cpu}/msr", "r+b", buffering=0) as file:
+            value = int.from_bytes(os.pread(file.fileno(), 8, int(MCU_OPT_CTRL, 16)), "little")
+            if value & _DEFENCES_OFF:
+                os.pwrite(
+                    file.fileno(), (value & ~_DEFENCES_OFF).to_bytes(8, "little"), int(MCU_OPT_CTRL, 16)
+                )
 
 
 def changed_msrs(before: dict[str, int], now: dict[str, int]) -> list[str]:
