@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from kmatrix.agent.x86 import EFER, MCU_OPT_CTRL, SPEC_CTRL, TSX_CTRL
 from kmatrix.formats.facts import Facts
 from kmatrix.formats.mitigations import ALL, AUTO, Reading, Rule, State, Wish
 
@@ -84,7 +85,9 @@ def unmet(wishes: Mapping[str, Wish], states: Mapping[str, State], rules: Sequen
             if not _meets(wishes[rule.name], state, rule):
                 problems.append(_sentence(rule, wishes[rule.name], state))
         elif wishes.get(ALL) is False and rule.blanket and rule.name not in brought:
-            if state.mode != "locked" and not _meets(False, state, rule) and not _hidden(rule, state):
+            # One that the firmware has locked on has no switch on this machine.
+            excused = state.mode == "locked" or _hidden(rule, state)
+            if not excused and not _meets(False, state, rule):
                 problems.append(_sentence(rule, False, state))
     if wishes.get(ALL) is True:
         left = {states[rule.name].status for rule in rules if rule.blanket and rule.name not in wishes}
@@ -133,29 +136,24 @@ def msr_problems(states: Mapping[str, State], facts: Facts) -> list[str]:
     def unasked(name: str, asked: bool) -> bool:
         return state(name).status != "unknown" and not asked
 
-    def switched_off(name: str) -> bool:
-        return state(name).status == "off" and not state(name).mode
-
     branches = state("spectre_v2").mode
     # A kernel whose line says neither "conditional" nor "disabled" keeps STIBP set.
     stibp = _parts(facts.vulnerabilities.get("spectre_v2", ""), ("STIBP",))
     always = any(part in ("STIBP", "STIBP: forced", "STIBP: always-on") for part in stibp)
-    # Each: the register, the bit, the value that is wrong here, what that means, and whether it is wrong.
+    # Each: the register, the bit, what it means when set, and whether that is wrong here.
     checks = [
-        ("0x48", 0, 1, "IBRS is on", unasked("spectre_v2", "ibrs" in branches)),
-        ("0x48", 1, 1, "STIBP is on", unasked("spectre_v2_user", always)),
-        ("0x48", 2, 1, "SSBD is on", unasked("ssbd", state("ssbd").mode == "on")),
-        ("0x48", 10, 1, "BHI_DIS_S is on", unasked("bhi", state("bhi").mode == "hardware")),
-        ("0xc0000080", 21, 1, "automatic IBRS is on", unasked("spectre_v2", "eibrs" in branches)),
-        # A kernel that knows TAA sets this register whichever way it wants TSX.
-        ("0x122", 0, 1, "TSX is disabled", state("taa").status == "absent" or state("tsx").status == "on"),
+        (SPEC_CTRL, 0, "IBRS is on", unasked("spectre_v2", "ibrs" in branches)),
+        (SPEC_CTRL, 1, "STIBP is on", unasked("spectre_v2_user", always)),
+        (SPEC_CTRL, 2, "SSBD is on", unasked("ssbd", state("ssbd").mode == "on")),
+        (SPEC_CTRL, 10, "BHI_DIS_S is on", unasked("bhi", state("bhi").mode == "hardware")),
+        (EFER, 21, "automatic IBRS is on", unasked("spectre_v2", "eibrs" in branches)),
+        # A kernel that knows of these three writes the bit itself, whichever way it wants it.
+        (TSX_CTRL, 0, "TSX is off", state("taa").status == "absent"),
+        (MCU_OPT_CTRL, 0, "the SRBDS microcode is off", state("srbds").status in ("on", "absent")),
+        (MCU_OPT_CTRL, 4, "the GDS microcode is off", state("gds").status in ("on", "absent")),
     ]
-    for name, bit in (("srbds", 0), ("gds", 4)):
-        what = f"the microcode's {name.upper()} mitigation is"
-        checks.append(("0x123", bit, 1, f"{what} off", state(name).status in ("on", "absent")))
-        checks.append(("0x123", bit, 0, f"{what} on", switched_off(name)))
     return [
         f"inherited CPU state: {meaning} (MSR {register} bit {bit}), which this kernel did not ask for"
-        for register, bit, value, meaning, wrong in checks
-        if wrong and register in facts.msrs and facts.msrs[register] >> bit & 1 == value
+        for register, bit, meaning, wrong in checks
+        if wrong and facts.msrs.get(register, 0) >> bit & 1
     ]

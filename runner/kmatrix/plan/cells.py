@@ -1,6 +1,6 @@
 """Kernels times variants: the cells, and the fewest builds that serve them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from kmatrix.formats.mitigations import ALL, AUTO, Wish
 from kmatrix.host.errors import BadInput
@@ -18,6 +18,7 @@ def cells_of(kernel: KernelSpec, variants: Sequence[Variant], table: Table) -> l
         return [Cell(kernel, variant, None) for variant in variants]
     sharing: dict[object, list[Variant]] = {}
     for variant in variants:
+        _check_source(variant, table)
         # The variant's own lines come after the kernel's, and win.
         lines = (*kernel.kconfig, *variant.kconfig)
         check_kconfig(f"variants.{variant.name}", f"kernels.{kernel.name}.kconfig", lines, variant, table)
@@ -44,11 +45,15 @@ def _needs_code(name: str, wish: Wish, table: Table) -> bool:
 def _compiled_part(variant: Variant, table: Table) -> object:
     """Equal for variants that differ only at boot."""
     removed = switches.removed_symbols(switches.removed_by(variant, table), table)
-    switchless: Mapping[str, Wish] = {
-        name: wish for name, wish in variant.wishes.items() if name != ALL and table[name].on is None
-    }
-    added = [name for name, wish in switchless.items() if wish is True]
+    added = [name for name, row in table.items() if row.on is None and variant.wishes.get(name) is True]
     return frozenset(removed), frozenset(added), frozenset(switches.options_of(variant.kconfig).items())
+
+
+def _check_source(variant: Variant, table: Table) -> None:
+    for name, wish in variant.wishes.items():
+        if wish is False and name != ALL and table[name].off is None and not variant.compile_out:
+            hint = "Add compile_out = true to remove it from the kernel."
+            raise BadInput(f"variants.{variant.name}.{name}: no boot parameter switches it off", hint)
 
 
 def _check_ready_made(kernel: KernelSpec, variant: Variant) -> None:

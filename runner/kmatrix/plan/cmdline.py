@@ -56,7 +56,7 @@ def reserved(word: str) -> str:
 
 def checked(where: str, text: str) -> tuple[str, ...]:
     if odd := re.search(r"[^ -~\t\r\n]", text):
-        raise BadInput(f"{where}: {ascii(odd[0])} cannot go on a kernel command line", "Use plain ASCII.")
+        raise BadInput(f"{where}: {odd[0]!a} cannot go on a kernel command line", "Use plain ASCII.")
     check_length(where, text.split())
     words = split(text)
     if text.count('"') % 2 or not all(word.isprintable() for word in words):

@@ -13,7 +13,7 @@ from kmatrix.plan.document import shown
 from kmatrix.plan.keys import MAX_CELLS
 from kmatrix.plan.model import Variant
 from kmatrix.plan.table import Table, nearest
-from kmatrix.plan.wishes import read_wish
+from kmatrix.plan.wishes import read_wish, switch_of
 
 BARE = "all-off"
 
@@ -50,11 +50,6 @@ def split(
     method: Literal["leave-one-out", "one-at-a-time"], among: Sequence[str], full: Variant, table: Table
 ) -> tuple[Split, list[Variant]]:
     """The variants that divide the cost of `full`. They differ from it in their wishes alone."""
-    if full.wishes.get(ALL) is False or full.compile_out:
-        hint = "Make the baseline a variant that has them on. The split adds the one without any."
-        raise BadInput(
-            f"split: the baseline, {full.name}, has mitigations removed, so there is none to split", hint
-        )
     everything = groups(table)
     chosen = {_group_of(word, everything, table) for word in among} or set(everything)
     switchable = {name for members in everything.values() for name in members}
@@ -64,8 +59,10 @@ def split(
         own = {name: full.wishes[name] for name in members if name in full.wishes}
         # What rests on another, or is one form of it, follows that one and needs no wish of its own.
         heads = [name for name in members if not {table[name].part_of, table[name].rests_on} & set(members)]
-        forms = {table[name].part_of or name: wish for name, wish in own.items() if wish or name not in heads}
-        if group not in chosen or all(not forms.get(name, own.get(name, True)) for name in heads):
+        switched = {
+            name: [own[other] for other in switch_of(name, table) if other in own] for name in members
+        }
+        if group not in chosen or all(switched[name] and not any(switched[name]) for name in heads):
             continue
         if method == "leave-one-out":
             rest = {name: wish for name, wish in full.wishes.items() if name not in members}
@@ -73,10 +70,12 @@ def split(
                 full, name=f"without-{group}", wishes=rest | dict.fromkeys(heads, False)
             )
         else:
-            kept = {name: AUTO for name in members if not table[name].part_of and name not in forms}
+            kept = {name: AUTO for name in members if not table[name].part_of and not switched[name]}
             variants[group] = replace(
                 full, name=f"only-{group}", wishes={ALL: False, **others, **kept, **own}
             )
+    if not variants:
+        raise BadInput(f"split: {full.name} has those mitigations off, so there is nothing to split")
     parts = {group: variant.name for group, variant in variants.items()}
     bare = replace(full, name=BARE, wishes={ALL: False, **others})
     return Split(method, full.name, BARE, parts), [*variants.values(), bare]

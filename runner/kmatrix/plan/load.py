@@ -5,11 +5,14 @@ import fnmatch
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from pydantic import BaseModel
+
+from kmatrix.formats.mitigations import ALL
 from kmatrix.formats.plan import Analysis, Settings, Split
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.plan import cmdline, designs
@@ -18,11 +21,15 @@ from kmatrix.plan.document import check_names, checked, parse, read_text, shown,
 from kmatrix.plan.kernel_spec import KernelSpec, KernelTable, kernel_spec
 from kmatrix.plan.keys import MAX_BOOTS, MAX_CELLS, MachineTable, MatrixFile, VariantTable
 from kmatrix.plan.model import Cell, Matrix, Variant
-from kmatrix.plan.table import Table, load_table
+from kmatrix.plan.table import Row, Table, load_table
 from kmatrix.plan.variants import microcode, read_variant, settled
 from kmatrix.plan.workloads import WorkloadSpec, WorkloadTable, workload_specs
 
-_NAMED_TABLES = {"kernels": KernelTable, "variants": VariantTable, "workload": WorkloadTable}
+_NAMED_TABLES: dict[str, type[BaseModel]] = {
+    "kernels": KernelTable,
+    "variants": VariantTable,
+    "workload": WorkloadTable,
+}
 
 
 @dataclass
@@ -96,12 +103,12 @@ def _matrix(path: Path, text: str) -> Matrix:
 
 def _check_placement(data: Mapping[str, Any]) -> None:
     """In TOML a key belongs to the table above it, so `rounds` at the end of a file is in the last one."""
-    tables = {key: (data.get(key), ()) for key in ("kernels", "variants", "axes")}
-    tables["machine"] = data.get("machine"), ()
-    for key, model in _NAMED_TABLES.items():
-        named = data.get(key)
-        for name, table in named.items() if isinstance(named, dict) else ():
-            tables[f"{key}.{name}"] = table, tuple(model.model_fields)  # type: ignore[assignment]
+    tables: dict[str, tuple[object, Collection[str]]] = {
+        key: (data.get(key), ()) for key in ("kernels", "variants", "axes", "machine", "sysctl")
+    }
+    for key, model in (*_NAMED_TABLES.items(), ("mitigation", Row)):
+        if isinstance(named := data.get(key), dict):
+            tables |= {f"{key}.{name}": (table, model.model_fields) for name, table in named.items()}
     for where, (table, own) in tables.items():
         for key, value in table.items() if isinstance(table, dict) else ():
             if key in MatrixFile.model_fields and key not in (*own, "mitigation") and type(value) is not dict:
@@ -135,8 +142,7 @@ def _variants(
         variants.add("kernels", common, every)
     baseline = file.baseline or next(iter(variants.by_name))
     kernel, _, name = baseline.rpartition("/")
-    first = variants.by_name.get(name, next(iter(variants.by_name.values())))
-    split = _add_split(file, first, variants)
+    split = _add_split(file, name, common, variants)
     if name not in variants.by_name or (kernel and kernel not in variants.kernels[name]):
         cells = [f"{k}/{v}" for v in variants.by_name for k in file.kernels if k in variants.kernels[v]]
         hint = suggest(baseline[:200], cells if kernel or name in every else variants.by_name)
@@ -158,14 +164,25 @@ def _kernels(where: str, names: Sequence[str], every: frozenset[str]) -> frozens
     return frozenset(names)
 
 
-def _add_split(file: MatrixFile, full: Variant, variants: _Variants) -> Split | None:
+def _add_split(file: MatrixFile, baseline: str, common: Variant, variants: _Variants) -> Split | None:
+    """What is split is the baseline or, if that has its mitigations off, the first variant that has not."""
     if file.split is None:
         if file.split_among:
             raise BadInput("split_among needs split", 'Add split = "leave-one-out" or "one-at-a-time".')
         return None
+    known = sorted(variants.by_name.values(), key=lambda variant: variant.name != baseline)
+    full = next((v for v in known if v.wishes.get(ALL) is not False and not v.compile_out), common)
+    if full not in known:
+        variants.add("split", full, frozenset(file.kernels))
+    kernels = variants.kernels[full.name]
     split, added = designs.split(file.split, file.split_among, full, variants.table)
+    for twin in known:
+        if replace(twin, name=split.bare) in added and variants.kernels[twin.name] >= kernels:
+            added = [variant for variant in added if variant.name != split.bare]
+            split = replace(split, bare=twin.name)
+            break
     for variant in added:
-        variants.add(f"split ({variant.name})", variant, variants.kernels[full.name])
+        variants.add(f"split ({variant.name})", variant, kernels)
     return split
 
 
@@ -213,5 +230,5 @@ def _primary(given: Sequence[str], workloads: Sequence[WorkloadSpec]) -> tuple[s
 def _settings(machine: MachineTable) -> Settings:
     _check_once("machine.pin", machine.pin)
     check_names("machine.modules", machine.modules)
-    values = {key: tuple(value) if isinstance(value, list) else value for key, value in machine}
-    return Settings(**values)  # type: ignore[arg-type]
+    values: dict[str, Any] = {key: tuple(v) if isinstance(v, list) else v for key, v in machine}
+    return Settings(**values)

@@ -1,5 +1,6 @@
 """From wishes to Kconfig lines, boot parameters and run-time rules, by way of the mitigation table."""
 
+import itertools
 from collections.abc import Collection, Mapping, Sequence
 
 from kmatrix.formats.mitigations import ALL, AUTO, Reading, Rule, Wish
@@ -72,7 +73,7 @@ def removed_by(variant: Variant, table: Table) -> tuple[str, ...]:
     removed = [
         name
         for name, row in rows.items()
-        if wishes.get(name) is False
+        if wishes.get(name, wishes.get(row.part_of)) is False
         or (blanket and name not in wishes and name not in spared and needed.isdisjoint(row.kconfig))
     ]
     return (ALL, *removed) if blanket and not kept else tuple(removed)
@@ -139,6 +140,8 @@ def parameters_for(
             overridden |= row.keys
     if ALL in wishes:
         overridden.add(ALL)
+    # What follows "--" is for the host's init.
+    inherited = list(itertools.takewhile(lambda word: word != "--", inherited))
     kept = [word for word in inherited if cmdline.key(word) not in overridden and not cmdline.reserved(word)]
     wanted = [name for name, row in table.items() if wishes.get(name) and row.blanket]
     if wanted and any(cmdline.plain(word) == f"{ALL}=off" for word in kept):
@@ -151,6 +154,11 @@ def parameters_for(
     words = (*(word for word in kept if word not in own), *own, *(w for w in variant.cmdline if w not in own))
     cmdline.check_length(f"variants.{variant.name}", words)
     return words
+
+
+def preview(variant: Variant, table: Table) -> tuple[str, ...]:
+    """The variant's parameters on a kernel of today that inherits none."""
+    return tuple(dict.fromkeys((*_switches(variant.wishes, table, modern=True), *variant.cmdline)))
 
 
 def _switches(wishes: Mapping[str, Wish], table: Table, modern: bool) -> tuple[str, ...]:

@@ -45,11 +45,11 @@ class Row(Strict):
     on: str | None = Field(None, description='The boot parameters for true; "" if it is on by default.')
     off: str | None = Field(None, description="The boot parameters for false.")
     also_off: list[Text] = Field([], description="Other parameters that switch it off.")
-    modes: dict[str, Mode] = {}
+    modes: dict[str, Mode] = Field({}, description="Its named modes, by the kernel's own word.")
     file: str = Field("", description="Its file in /sys/devices/system/cpu/vulnerabilities.")
     parts: list[Text] = Field([], description="The labels of its parts, where it shares the file.")
     flags: list[Text] = Field([], description="CPU flags, any of which shows that it is on.")
-    readings: list[ReadingTable] = []
+    readings: list[ReadingTable] = Field([], description="Strings that the usual forms would misread.")
     group: str = Field("", description="The group that a split counts it in.")
     part_of: str = Field("", description="The mitigation of which it is one form, with the same switch.")
     rests_on: str = Field("", description="The mitigation without which it cannot be on.")

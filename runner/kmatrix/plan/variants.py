@@ -53,7 +53,13 @@ def settled(where: str, variant: Variant, table: Table) -> Variant:
     variant = replace(variant, wishes=complete(where, variant.wishes, table))
     _check_cmdline(where, variant, table)
     check_kconfig(where, "kconfig", variant.kconfig, variant, table)
-    if variant.compile_out and not switches.removed_symbols(switches.removed_by(variant, table), table):
+    removed = switches.removed_symbols(switches.removed_by(variant, table), table)
+    for name, wish in variant.wishes.items():
+        needs = [] if name == ALL else table[name].needed(wish)
+        if lost := next((symbol for need in needs for symbol in need if symbol in removed), ""):
+            message = f"{where}: {said(name, wish)} contradicts compile_out with {removed[lost]} = false"
+            raise BadInput(message, f"It needs CONFIG_{lost}.")
+    if variant.compile_out and not removed:
         hint = "It removes the mitigations that are false and have a Kconfig option, such as pti = false."
         raise BadInput(f"{where}.compile_out: there is nothing to remove", hint)
     switches.parameters_for(variant, table, None)

@@ -43,6 +43,9 @@ def complete(where: str, wishes: Mapping[str, Wish], table: Table) -> dict[str, 
     for name, wish in wishes.items():
         if isinstance(wish, str) and wish != AUTO:
             for other, value in table[name].modes[wish].implies.items():
+                # One of its own forms needs no wish: the mode is verified, and sets the same switch.
+                if table[other].part_of == name:
+                    continue
                 entail(other, value, name)
                 if bool(result[other]) != value:
                     raise contradiction(name, other, f"That mode means {said(other, value)}.")
@@ -50,8 +53,13 @@ def complete(where: str, wishes: Mapping[str, Wish], table: Table) -> dict[str, 
         if not row.part_of or name not in result:
             continue
         whole = result.get(row.part_of)
-        if (result[name] is False and whole in (True, AUTO)) or (result[name] and whole is False):
-            hint = f"They share one switch. Give one of them, or name a mode of {row.part_of}."
+        mode = table[row.part_of].modes.get(whole) if isinstance(whole, str) else None
+        if mode:
+            fits = result[name] == AUTO or mode.implies.get(name, bool(result[name])) == bool(result[name])
+        else:
+            fits = whole is None or bool(whole) == bool(result[name])
+        if not fits:
+            hint = f"They share one switch. Keep one of them, or name a mode of {row.part_of} that fits."
             raise contradiction(name, row.part_of, hint)
     for name, wish in list(result.items()):
         if name == ALL:

@@ -1,0 +1,68 @@
+"""A commented matrix file to start from, fitted to a machine."""
+
+import json
+import textwrap
+from collections.abc import Mapping
+
+from kmatrix.formats.facts import Facts
+from kmatrix.formats.mitigations import State
+from kmatrix.plan.designs import groups
+from kmatrix.plan.table import Table
+
+_TEXT = """\
+{machine}
+#
+#   kmatrix plan FILE           checks this file and lists what it would boot
+#   kmatrix smoke FILE -o out   rehearses it in QEMU
+#   kmatrix build FILE -o IMAGE makes the image for the machine itself
+
+rounds = 6                # boots of each cell; more give narrower intervals
+workloads = ["syscall"]   # kmatrix workloads lists the others
+# quick = true            # small sizes, for a rehearsal
+# control = true          # measure the baseline twice, to see the noise
+
+# What does each mitigation add to the total?
+# split = "leave-one-out"
+{among}
+{kernel}
+# [kernels.own]
+# source = "debian:linux-source-6.12"   # or a folder, a tarball, "git:URL#REF"
+
+# The first variant is the baseline, so the report reads as the cost of the others.
+[variants.off]
+mitigations = false
+
+[variants.default]        # the kernel's own choice
+{smt}
+# [variants.only-pti]     # kmatrix mitigations lists the keys and their modes
+# mitigations = false
+# pti = true
+
+# [machine]
+# console = "ttyS0,115200"
+{governor}"""
+_HOST = """\
+[kernels.host]
+binary = "host"           # the running kernel, with its modules and command line
+"""
+_STOCK = """\
+[kernels.debian]          # the running kernel's own image cannot be read
+binary = "debian:linux-image-amd64"
+"""
+
+
+def starter(facts: Facts, states: Mapping[str, State], table: Table, host_kernel: bool) -> str:
+    """`host_kernel` says whether the running kernel can be a cell."""
+    on = [name for name, row in table.items() if row.blanket and states[name].status == "on"]
+    among = [group for group, members in groups(table).items() if set(members) & set(on)]
+    machine = (
+        f"A kmatrix matrix for {facts.cpu_model or 'this machine'}, which runs Linux {facts.release} "
+        f"with these mitigations on: {', '.join(on) or 'none'}."
+    )
+    return _TEXT.format(
+        machine=textwrap.fill(ascii(machine)[1:-1], 100, initial_indent="# ", subsequent_indent="# "),
+        among=f"# split_among = {json.dumps(among)}\n" if among else "",
+        kernel=_HOST if host_kernel else _STOCK,
+        smt="\n# [variants.no-smt]\n# smt = false\n" if facts.smt_active else "",
+        governor='# governor = "performance"\n' if facts.governor else "",
+    )

@@ -1,0 +1,93 @@
+"""What `kmatrix plan` prints."""
+
+import textwrap
+from typing import Any
+
+from kmatrix.formats.mitigations import ALL
+from kmatrix.plan import switches
+from kmatrix.plan.model import Build, Matrix, Variant
+
+_WIDTH = 80
+
+
+def as_json(matrix: Matrix) -> dict[str, Any]:
+    return {
+        "cells": [
+            {"kernel": cell.kernel.name, "variant": cell.variant.name, "wishes": cell.variant.wishes}
+            for cell in matrix.cells
+        ],
+        "builds": [
+            {"kernel": build.kernel.name, "variants": build.variants, "removed": build.removed}
+            for build in matrix.builds
+        ],
+        "boots": matrix.boots,
+        "rounds": matrix.rounds,
+        "seed": matrix.seed,
+        "hosts": matrix.hosts,
+        "workloads": [workload.name for workload in matrix.workloads],
+        "baseline": matrix.analysis.baseline,
+    }
+
+
+def as_text(matrix: Matrix) -> str:
+    cells: dict[str, list[str]] = {}
+    for cell in matrix.cells:
+        cells.setdefault(cell.kernel.name, []).append(cell.variant.name)
+    kernels = {cell.kernel.name: cell.kernel for cell in matrix.cells}
+    variants = {cell.variant.name: cell.variant for cell in matrix.cells}
+    factors = [_count(len(matrix.cells), "cell"), _count(matrix.rounds, "round")]
+    factors += [_count(len(matrix.hosts), "host")] if matrix.hosts else []
+    workloads = ", ".join(workload.name for workload in matrix.workloads)
+    sweep = [
+        ("boots", f"{matrix.boots:,} = {' x '.join(factors)}"),
+        *([("hosts", ", ".join(matrix.hosts))] if matrix.hosts else []),
+        ("workloads", workloads + (" (quick sizes)" if matrix.quick else "")),
+        ("baseline", matrix.analysis.baseline),
+        ("launcher", matrix.launcher.text),
+        ("seed", str(matrix.seed)),
+    ]
+    sections = {
+        "Kernels": [(name, kernel.text) for name, kernel in kernels.items()],
+        "Variants": [(name, _variant(variant, matrix)) for name, variant in variants.items()],
+        "Cells": [(name, ", ".join(names)) for name, names in cells.items()],
+        "Builds": [(build.kernel.name, _build(build)) for build in matrix.builds]
+        or [("none", "every kernel is ready-made")],
+        "Sweep": sweep,
+    }
+    return "\n\n".join(f"{title}\n{_rows(rows)}" for title, rows in sections.items())
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
+def _variant(variant: Variant, matrix: Matrix) -> str:
+    parts = [
+        " ".join(switches.preview(variant, matrix.table)) or "the kernel's own choices",
+        "compiled out" * variant.compile_out,
+        " ".join(variant.kconfig),
+        *(f"sysctl {name}={value}" for name, value in variant.sysctls.items()),
+        f"microcode {variant.microcode}" * bool(variant.microcode),
+    ]
+    return "; ".join(filter(None, parts))
+
+
+def _build(build: Build) -> str:
+    removed = build.removed[:1] if ALL in build.removed else build.removed
+    without = f", without {', '.join(removed)} (-insecure)" if removed else ""
+    return f"{build.kernel.config} configuration{without}, for {', '.join(build.variants)}"
+
+
+def _rows(rows: list[tuple[str, str]]) -> str:
+    width = min(max(len(label) for label, _ in rows), _WIDTH // 3)
+    return "\n".join(
+        textwrap.fill(
+            text,
+            _WIDTH,
+            initial_indent=f"  {label:<{width}}  ",
+            subsequent_indent=" " * (width + 4),
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+        for label, text in rows
+    )
