@@ -28,7 +28,7 @@ def _sources(samples: Samples) -> Iterator[str]:
     if any(boot.visit and boot.visit.facts and boot.visit.facts.virtual for boot in samples.boots):
         yield "measured in a virtual machine: these figures say nothing about real hardware"
     if imported := sum(boot.visit is None for boot in samples.boots):
-        yield f"{counted(imported, 'boot')} from a CSV, not verified: nothing shows which mitigations were active"
+        yield f"{counted(imported, 'boot')} from a CSV, not verified: nothing shows what was active"
     if any(history.plan.quick for history in samples.histories):
         yield "the workloads ran at their quick sizes, which are meant for rehearsal"
     for history in samples.histories:
@@ -71,7 +71,7 @@ def _workloads(samples: Samples) -> Iterator[str]:
     for workload, outputs in digests.items():
         usual = Counter(digest for digest, _ in outputs).most_common(1)[0][0]
         if odd := [boot for digest, boot in outputs if digest != usual]:
-            yield f"the output of {workload} has another digest on {_boots(odd)}: they may not have done the same work"
+            yield f"the output of {workload} has another digest on {_boots(odd)}: the work differed"
     for workload, places in storage.items():
         if len(places) > 1:
             yield f"{workload} did not always run on the same storage: {'; '.join(sorted(places))}"
@@ -95,7 +95,7 @@ def _statistics(results: Results) -> Iterator[str]:
         yield f"no samples of the primary metric {listed(unknown)}"
     compared = {cell for answer in results.comparisons for cell in answer.question.weights}
     if len(results.cells) > 1 and (lone := [cell for cell in results.cells if cell not in compared]):
-        yield f"no comparison for {listed(lone)}: the other side has none of its metrics on the same CPU model"
+        yield f"no comparison for {listed(lone)}: its baseline lacks those metrics on that CPU model"
     for method, note in _METHOD_NOTES.items():
         if answers := [answer for answer in results.comparisons if answer.estimate.method == method]:
             names = (f"{answer.measure} of {answer.question.cell}" for answer in answers)

@@ -25,7 +25,7 @@ class Row:
 
 @dataclass(frozen=True)
 class Grid:
-    """`figures` are the columns that align to the right. With no `header`, each row is a label and a value."""
+    """`figures` are the columns that align to the right. With no `header`, a row is a label and a value."""
 
     caption: str
     header: Sequence[str]

@@ -67,23 +67,23 @@ class Fit:
     """Least squares for additive factors. `absorbed` costs no columns, however many levels it has."""
 
     def __init__(self, values: Floats, absorbed: Integers, factors: Sequence[Integers]) -> None:
-        def indicators(codes: Integers) -> sparse.csr_array[np.float64]:
-            return sparse.csr_array((np.ones(len(codes)), (np.arange(len(codes)), codes)))
-
         _, group, sizes = np.unique(absorbed, return_inverse=True, return_counts=True)
 
         def centred(column: Floats) -> Floats:
             return column - (np.bincount(group, column) / sizes)[group]
 
         self._levels = np.unique(factors[0])
-        columns = [indicators(np.unique(codes, return_inverse=True)[1]) for codes in factors]
-        design = sparse.hstack(columns, format="csr")
-        totals = indicators(group).multiply(sizes[group, None] ** -0.5).T @ design
-        normal = (design.T @ design - totals.T @ totals).toarray()
+        coded = [np.unique(codes, return_inverse=True)[1] for codes in factors]
+        starts = np.cumsum([0, *(codes.max() + 1 for codes in coded[:-1])])
+        columns = np.concatenate([codes + start for codes, start in zip(coded, starts, strict=True)])
+        rows = np.tile(np.arange(len(values)), len(factors))
+        design = sparse.csr_array((np.ones(len(rows)), (rows, columns)))
+        totals = sparse.csr_array((sizes[group[rows]] ** -0.5, (group[rows], columns)))
+        normal = (design.T @ design).toarray() - (totals.T @ totals).toarray()
         scales, directions = np.linalg.eigh(normal)
         kept = scales > 1e-11 * len(values)
         self._scales, self._directions = scales[kept], directions[:, kept]
-        projected = self._directions.T @ (design.T @ centred(values))
+        projected = self._directions.T @ np.bincount(columns, centred(values)[rows])
         self._effects = self._directions @ (projected / self._scales)
         self.residuals = centred(values - design @ self._effects)
         self.squares = float(self.residuals @ self.residuals)

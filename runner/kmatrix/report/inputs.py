@@ -152,7 +152,7 @@ def _joined(samples: Samples, table: Samples, source: Path) -> Samples:
     if clashes:
         boot = samples.boots[min(clashes)]
         samples.remarks.append(
-            f"{source} has other values for {len(clashes)} of the boots in another input, such as {boot.cell} "
+            f"{source} has other values for {len(clashes)} of the boots given before, such as {boot.cell} "
             f"on {boot.host} in round {boot.round}; "
             + ("the journal's are kept" if boot.visit else "they count as more samples of those boots")
             + ". If they are separate boots, give them rounds of their own"

@@ -1,0 +1,49 @@
+"""The report as one page that needs no network and runs no script."""
+
+from collections import defaultdict
+
+import jinja2
+
+from kmatrix import __version__
+from kmatrix.host.console import printable
+from kmatrix.report import outline, plots
+from kmatrix.report.analysis import Results
+from kmatrix.report.document import Paragraph, Section
+
+_BOOTS = "Boots and samples"
+_SECTION_OF = {
+    "costs": outline.COSTS,
+    "forest": outline.COMPARISONS,
+    "bars": outline.COMPARISONS,
+    "boots": _BOOTS,
+    "epochs": _BOOTS,
+}
+_CAPTIONS = {"bars": "{}, as bars normalised to the baseline", "epochs": "{} over epochs"}
+
+
+def html_page(results: Results, everything: bool) -> str:
+    figures = defaultdict(list)
+    with plots.drawing():
+        for plot in plots.plots(results, everything):
+            caption = _CAPTIONS.get(plot.kind, "{}").format(plot.title)
+            figures[_SECTION_OF[plot.kind]].append((plot.kind, caption, plot.svg()))
+    sections = outline.outline(results, everything, page=True)
+    if figures[_BOOTS]:
+        some = len(plots.drawn(results, everything)) < len(results.measures)
+        note = Paragraph(
+            f"The plots show the {plots.MOST_METRICS} weightiest metrics. Use --all to draw all."
+        )
+        after = [section.title for section in sections].index(outline.COMPARISONS) + 1
+        sections.insert(after, Section(_BOOTS, [note] * some))
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("kmatrix.report", "."),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+    )
+    environment.filters["kind"] = lambda block: type(block).__name__
+    return environment.get_template("page.html").render(
+        sections=sections, figures=figures, version=__version__, folded=outline.COMPARISONS
+    )
