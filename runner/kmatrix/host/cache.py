@@ -41,6 +41,8 @@ def key(manifest: Manifest) -> str:
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
     """Keep other runs of kmatrix away from `path`. The lock ends with the process, however that ends."""
+    if path.is_relative_to(root()):
+        _join(root())
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.with_name(path.name + ".lock").open("w") as lock:
         try:
@@ -57,7 +59,6 @@ def cached(kind: str, manifest: Manifest, make: Callable[[Path], object], name: 
     `name` says what it was first made for, where that is none of its inputs.
     """
     entry = root() / kind / key(manifest)
-    _join(root())
     with locked(entry):
         if not entry.is_dir():
             partial = entry.with_suffix(".partial")

@@ -14,6 +14,7 @@ from kmatrix.kernels.ready_made import running_config
 from kmatrix.kernels.requests import Request, Symbols
 
 _FRAGMENTS = {"qemu": ("base", "qemu"), "metal": ("base", "qemu", "metal")}
+_LISTED = 30
 _MITIGATION_MENU = re.compile(r"\b(CPU|SPECULATION)_MITIGATIONS\b")
 
 
@@ -59,7 +60,7 @@ def _users_options(config: str | Path) -> dict[str, str]:
         raise BadInput(
             "the running kernel's configuration is not in /proc or /boot", "Give its path as config."
         )
-    options = read_config(paths[0])
+    options = {line.name: line.value for line in requests.read_fragment(paths[0])}
     if not options:
         raise BadInput(
             f"{paths[0]} holds no CONFIG_ lines", "Give a kernel's .config, such as /boot/config-*."
@@ -98,11 +99,31 @@ def configure(kbuild: Kbuild, recipe: Recipe, symbols: Symbols) -> list[str]:
     if problems := requests.problems(checked, final, symbols):
         hint = "Nothing was compiled. Correct the name, or add what it depends on to kconfig."
         raise BadInput("\n  ".join(["the configuration does not hold what was asked for:", *problems]), hint)
-    return [
-        f"{r} (was {start.get(r.name, 'n')})"
-        for r in checked
-        if own and r not in recipe.asked and start.get(r.name, "n") != final.get(r.name, "n") == r.value
+    return _changes({**start, **own}, final, checked, recipe.asked, symbols) if own else []
+
+
+def _changes(
+    before: Mapping[str, str],
+    final: Mapping[str, str],
+    wanted: Sequence[Request],
+    asked: Sequence[Request],
+    symbols: Symbols,
+) -> list[str]:
+    """What kmatrix set, and what else of the user's own is gone: mostly what depended on that."""
+    changes = [
+        f"{r} (was {before.get(r.name, 'n')})"
+        for r in wanted
+        if r not in asked and before.get(r.name, "n") != final.get(r.name, "n") == r.value
     ]
+    named = {r.name for r in wanted}
+    gone = [
+        name
+        for name, value in before.items()
+        if value in ("y", "m") and final.get(name, "n") == "n"
+        if name in symbols and symbols[name].prompt and name not in named
+    ]
+    more = f" and {len(gone) - _LISTED} more" if len(gone) > _LISTED else ""
+    return changes + ([f"and now off: {' '.join(gone[:_LISTED])}{more}"] if gone else [])
 
 
 def _renamed(options: Mapping[str, str], symbols: Symbols) -> dict[str, str]:

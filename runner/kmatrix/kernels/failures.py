@@ -17,7 +17,7 @@ REMEDIES = {
         f'gcc 10 and later default to -fno-common. Set make = {{ HOSTCC = "gcc -fcommon" }} {_TOOLCHAIN}.'
     ),
     r"multiple definition of .__force_order": (
-        "gcc 10 and later default to -fno-common. Add Linux commit df6d4f9db79c to patches, or set"
+        "gcc 10 and later default to -fno-common. Linux commit df6d4f9db79c is the fix. Or set"
         f' make = {{ KCPPFLAGS = "-fcommon" }} or compiler = "gcc-9" {_TOOLCHAIN}.'
     ),
     r"Werror=use-after-free": (

@@ -59,6 +59,10 @@ def _find(toolchain: Toolchain, program: str) -> str:
     return shutil.which(program, path=_search_path(toolchain)) or programs.find(program)
 
 
+def _version(program: str) -> str:
+    return process.output([program, "--version"]).partition("\n")[0]
+
+
 @functools.cache
 def identity(toolchain: Toolchain) -> dict[str, str]:
     """What of a toolchain shapes a kernel. Where it is installed does not, nor does its wrapper."""
@@ -68,10 +72,11 @@ def identity(toolchain: Toolchain) -> dict[str, str]:
     proper = Path(process.output([compiler, "-print-prog-name=cc1"]).strip())
     tools = [_find(toolchain, value) for name, value in toolchain.make if name in _ON_REQUEST.values()]
     return {
-        **{Path(tool).name: process.output([tool, "--version"]).strip() for tool in tools},
-        "compiler": process.output([compiler, "--version"]).partition("\n")[0],
+        **{Path(tool).name: _version(tool) for tool in tools},
+        "compiler": _version(compiler),
         "compiler sha256": cache.file_digest(proper if proper.is_absolute() else Path(compiler)),
-        "linker": process.output([linker, "--version"]).partition("\n")[0],
+        "linker": _version(linker),
+        **({"assembler": _version(_find(toolchain, "as"))} if toolchain.binutils else {}),
         **({"LLVM": "yes"} if toolchain.llvm else {}),
         **dict(toolchain.make),
     }

@@ -18,6 +18,7 @@ from kmatrix.kernels.kernel import Kernel
 from kmatrix.plan.kernel_spec import BzImage, DebFiles, DebianPackage, KernelSpec
 
 _PARTS = re.compile(r"linux-(image|binary|modules|base)-")
+_NOT_MODULES = ("build", "source")
 _MODULE_FOLDERS = ("usr/lib/modules", "lib/modules")
 
 
@@ -57,7 +58,7 @@ def stored_kernel(entry: Path, origin: dict[str, str]) -> Kernel:
 
 def index_modules(entry: Path, release: str) -> None:
     """Run depmod, and drop the links that lead out of the cache to headers and sources."""
-    for link in ("build", "source"):
+    for link in _NOT_MODULES:
         if (path := entry / "lib/modules" / release / link).is_symlink():
             path.unlink()
     process.run(["depmod", "--basedir", entry, release])
@@ -128,9 +129,11 @@ def _from_image(image: Path, modules: Path | None, configs: Sequence[Path] = ())
         shutil.copyfile(image, entry / "bzImage")
         _store_config(entry, configs)
         if modules:
-            skip = shutil.ignore_patterns("build", "source")
             shutil.copytree(
-                modules, entry / "lib/modules" / release, ignore=skip, ignore_dangling_symlinks=True
+                modules,
+                entry / "lib/modules" / release,
+                ignore=lambda folder, _: _NOT_MODULES if Path(folder) == modules else (),
+                ignore_dangling_symlinks=True,
             )
             index_modules(entry, release)
 

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.host.errors import BadInput
-from kmatrix.kernels.config import parse_line
+from kmatrix.kernels.config import parse_line, read_text
 from kmatrix.kernels.kconfig import Symbol, names_in
 
 Symbols = Mapping[str, Symbol]
+
+_SAYS_NOTHING = re.compile(r"|#.*|CONFIG_\w+=")
 
 
 @dataclass(frozen=True)
@@ -29,15 +31,15 @@ class Request:
 def request(line: str, where: str) -> Request:
     option = parse_line(line)
     if not option:
-        raise BadInput(f"{where}: {line!r} is not a Kconfig line", "Write CONFIG_NAME=y, =m or =n.")
+        raise BadInput(f"{where}: {line[:80]!r} is not a Kconfig line", "Write CONFIG_NAME=y, =m or =n.")
     return Request(*option, where, optional=bool(re.search(r'\s# optional\b[^"]*$', line)))
 
 
 def read_fragment(path: Path) -> list[Request]:
     return [
         request(line, f"{path.parent.name}/{path.name}:{number}")
-        for number, line in enumerate(path.read_text().splitlines(), 1)
-        if parse_line(line) or line.strip()[:1] not in ("", "#")
+        for number, line in enumerate(read_text(path).splitlines(), 1)
+        if parse_line(line) or not _SAYS_NOTHING.fullmatch(line.strip())
     ]
 
 
