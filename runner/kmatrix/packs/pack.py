@@ -47,7 +47,7 @@ def build(spec: WorkloadSpec, files: Path | None) -> Pack:
         say(f"Building the pack for {spec.name}")
         root = entry / "root"
         root.mkdir()
-        tree.install([archive.download(package) for package in packages], root)
+        tree.install(archive.download_all(packages), root)
         wheels = python.install(table.python, root) if table.python else {}
         python.precompile(root)
         for name in table.unpack:

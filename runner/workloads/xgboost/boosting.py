@@ -3,6 +3,7 @@
 import functools
 import math
 import os
+from typing import Any
 
 import numpy as np
 import xgboost
@@ -17,9 +18,16 @@ def main() -> None:
     many = math.ceil(cpus * number("threads_percent") / 100)
     data = xgboost.DMatrix(x, label)
 
-    def check(threads: int, model: xgboost.Booster) -> str:
-        # Some versions silently use no more threads than there are CPUs.
-        require(len(os.listdir("/proc/self/task")) >= threads, f"{threads} threads")
+    def check(settings: dict[str, Any], model: Any) -> str:
+        # Later versions silently use no more threads than there are CPUs. So count them, in mid-training.
+        counts = [0]
+
+        def count(*_: object) -> tuple[str, float]:
+            counts.append(len(os.listdir("/proc/self/task")))
+            return "threads", counts[-1]
+
+        xgboost.train(settings, data, 2, evals=[(data, "all")], custom_metric=count, verbose_eval=False)
+        require(max(counts) >= settings["nthread"], f"{settings['nthread']} threads, not {max(counts)}")
         accuracy = np.mean((model.predict(data) > 0.5) == label)
         require(accuracy > 0.7, f"an accuracy above 0.7, not {accuracy}")
         return f"{accuracy:.3f}"
@@ -28,7 +36,7 @@ def main() -> None:
         for method in ("exact", "hist"):
             settings = {"objective": "binary:logistic", "tree_method": method, "nthread": threads}
             train = functools.partial(xgboost.train, settings, data, number("trees"))
-            measure(method + suffix, train, functools.partial(check, threads))
+            measure(method + suffix, train, functools.partial(check, settings))
     print(f"@note threads {cpus}, and {many} when oversubscribed")
 
 

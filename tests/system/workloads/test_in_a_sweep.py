@@ -1,0 +1,151 @@
+"""Workloads inside real sweeps."""
+
+import json
+import re
+from pathlib import Path
+
+import pytest
+
+from kmatrix.host.resources import resource
+from kmatrix.plan.workloads import built_in
+from kmatrix.sweep.results import load_history
+from tests.system import harness
+
+ONE_BOOT = f"rounds = 1\nquick = true\n{harness.SMALL}\n[variants.plain]\n"
+
+
+def results(image, *options, status=0):
+    """For each boot, its results by workload."""
+    harness.kmatrix("qemu", image, "--cpu", "Haswell-v4", *options, status=status)
+    visits = load_history(image).visits
+    assert all(visit.attempt.progress.retries == 0 for visit in visits)
+    return [{each.result.workload: each.result for each in visit.measured} for visit in visits]
+
+
+def values(result):
+    assert not result.error, f"{result.error}\n{result.output}"
+    return {metric.metric: metric.values for metric in result.metrics}
+
+
+FAULTS = """
+[machine]
+pin = [1]
+
+[workload.hangs]
+command = "echo stuck; trap '' TERM; setsid sleep 1001 & sleep 1002"
+timeout = 3
+
+[workload.crashes]
+command = "echo falling; kill -SEGV $$"
+
+[workload.greedy]
+command = "echo hungry; dd if=/dev/zero of=/dev/null bs=2000M count=1"
+setup = "echo 1 > /proc/sys/vm/overcommit_memory"
+
+[workload.litters]
+command = "(setsid env -i sleep 1003 &); touch /tmp/litter /dev/shm/litter litter"
+
+[workload.quiet]
+command = '''
+set -e
+before=$(cat /proc/diskstats)
+echo '<2>not for the' 'console' > /dev/kmsg
+echo 'not for the' 'console'
+sleep 2
+test "$before" = "$(cat /proc/diskstats)"
+'''
+
+[workload.last]
+user = "nobody"
+command = '''
+set -e
+test -z "$(cat /proc/[0-9]*/comm | grep sleep; find /tmp /dev/shm -name litter)"
+grep -E '^(Uid|Cpus_allowed_list)' /proc/self/status
+echo "@metric answer 42 things higher"
+'''
+"""
+
+
+@pytest.mark.slow
+def test_a_faulty_workload_is_killed_whole_and_the_others_still_run(tmp_path):
+    names = re.findall(r"\[workload\.(\w+)\]", FAULTS)
+    image = harness.build(tmp_path, f"workloads = {json.dumps(names)}\n{ONE_BOOT}{FAULTS}")
+    [boot] = results(image, "--memory", "400", status=1)
+    for name, error, output in [
+        ("hangs", "timeout of 3 s", "stuck"),
+        ("crashes", "SIGSEGV", "falling"),
+        ("greedy", "out of memory", "hungry"),
+    ]:
+        assert error in boot[name].error
+        assert output in boot[name].output
+    assert "leftovers" in boot["litters"].notes
+    assert values(boot["quiet"])["wall"][0] >= 2
+    assert "not for the console" not in Path(f"{image}.console.log").read_text()
+    assert values(boot["last"])["answer"] == (42,)
+    assert boot["last"].output.split() == ["Uid:", *["65534"] * 4, "Cpus_allowed_list:", "1"]
+
+
+ON_DISK = """
+[workload.http]
+storage = "disk"
+
+# In the same pack as http, whose files it must not find.
+[workload.probe]
+debian = ["lighttpd", "apache2-utils", "lsb-base"]
+storage = "disk"
+cache = "cold"
+space_mb = 20
+setup = '''
+test "$(ls)" = lost+found
+test "$(stat -f -c %T .)" = ext2/ext3
+if touch /etc/new; then exit 1; fi
+head -c 4M /dev/zero > file
+'''
+command = '''
+read_so_far() { awk '{ print $3 * 512 }' /sys/class/block/vda4/stat; }
+before=$(read_so_far)
+cat file > /dev/null
+echo "@metric from_disk $(($(read_so_far) - before)) bytes lower"
+'''
+"""
+
+
+@pytest.mark.slow
+def test_a_light_pack_on_a_fresh_cold_disk_gives_what_try_gives(tmp_path):
+    [boot] = results(harness.build(tmp_path, f'workloads = ["http", "probe"]\n{ONE_BOOT}{ON_DISK}'))
+    assert {name: len(samples) for name, samples in values(boot["http"]).items()} == {
+        "large_file": 3,
+        "small_file": 3,
+    }
+    assert boot["http"].notes["storage"] == "ext4 on disk, warm cache"
+    assert values(boot["probe"])["from_disk"][0] >= 4 << 20
+    tried = harness.kmatrix("try", "http", "--matrix", tmp_path / "matrix.toml", "--json")
+    assert json.loads(tried.stdout)["digest"] == boot["http"].digest != ""
+
+
+@pytest.mark.optin
+@pytest.mark.parametrize("name", built_in())
+def test_built_in_workload(tmp_path, name):
+    image = harness.build(tmp_path, f'workloads = ["{name}"]\n{ONE_BOOT}')
+    [boot] = results(image)
+    [workload] = load_history(image).plan.workloads
+    measured = values(boot[name])
+    assert list(measured) == list(workload.metrics)
+    assert all(min(samples) > 0 for samples in measured.values())
+    assert boot[name].digest or name == "syscall"
+    assert name != "simulation" or len(boot[name].metrics[0].series) == 50
+    image.unlink()
+
+
+@pytest.mark.optin
+def test_postgresql_example(tmp_path):
+    text = resource("examples/postgresql.toml").read_text()
+    image = harness.build(tmp_path, text.replace("# quick", "quick").replace("rounds = 6", "rounds = 1"))
+    boots = results(image)
+    assert len(boots) == 2
+    for boot in boots:
+        assert boot["pgbench"].notes["storage"] == "ext4 on disk, warm cache"
+        assert {name: min(v) > 0 for name, v in values(boot["pgbench"]).items()} == {
+            "throughput": True,
+            "p99": True,
+        }
