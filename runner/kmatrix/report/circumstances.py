@@ -1,7 +1,7 @@
 """What was active, what went wrong, and what it takes to repeat the run."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from kmatrix.formats.history import Visit
 from kmatrix.formats.words import size
@@ -34,7 +34,7 @@ def _each(values: Iterable[str]) -> str:
 
 
 def _on(visit: Visit) -> list[str]:
-    return [f"{name}={mode}" if mode else name for name, mode in active(visit).items()]
+    return [f"{name} ({mode})" if mode else name for name, mode in active(visit).items()]
 
 
 def vulnerable(visit: Visit, samples: Samples) -> list[str]:
@@ -57,7 +57,10 @@ def _by_cell(samples: Samples) -> dict[str, list[Visit]]:
 def variants(samples: Samples) -> Iterator[Block]:
     cells = _by_cell(samples)
     every = [visit for visits in cells.values() for visit in visits]
-    lists = {"active": _on, "left vulnerable": lambda visit: vulnerable(visit, samples)}
+    lists: dict[str, Callable[[Visit], list[str]]] = {
+        "active": _on,
+        "left vulnerable": lambda visit: vulnerable(visit, samples),
+    }
     always = {
         label: sorted(set.intersection(*(set(names(visit)) for visit in every))) if len(cells) > 1 else []
         for label, names in lists.items()
@@ -82,9 +85,13 @@ def states(samples: Samples) -> Iterator[Block]:
         found = (visit.states[name] for visit in visits if name in visit.states)
         return _each(f"{s.status} ({s.mode})" if s.mode else s.status for s in found)
 
-    if names:
-        rows = [Row([name, *(state(name, visits) for visits in cells.values())]) for name in names]
-        yield Grid("", ("", *cells), rows)
+    kernels: dict[str, list[list[Visit]]] = {}
+    for name, visits in cells.items() if names else ():
+        cell = visits[0].cell
+        kernels.setdefault(f"Kernel {cell.kernel}{name.removeprefix(cell.name)}", []).append(visits)
+    for caption, columns in kernels.items():
+        rows = [Row([name, *(state(name, visits) for visits in columns)]) for name in names]
+        yield Grid(caption, ("", *(visits[0].cell.variant for visits in columns)), rows)
     for name, visits in cells.items():
         seen = [visit.facts for visit in visits if visit.facts]
         lines = [f"{file}: {text}" for one in seen for file, text in one.vulnerabilities.items()]
@@ -130,7 +137,8 @@ def _machines(samples: Samples) -> Iterator[Block]:
         flags = {flag for one in seen for flag in one.cpu_flags}
         pcid = ", ".join(f"{'' if flag in flags else 'no '}{flag.upper()}" for flag in ("pcid", "invpcid"))
         told = {
-            "CPU": f"{_each(one.cpu_model for one in seen)}, {pcid}",
+            "CPU": _each(one.cpu_model for one in seen),
+            "features": pcid,
             "size": f"{counted(max(one.cpus_online for one in seen), 'CPU')}, {size(seen[0].memory)}",
             "microcode": _each(one.microcode for one in seen),
             "clocksource": _each(one.clocksource for one in seen),
@@ -179,7 +187,11 @@ def setup(samples: Samples, everything: bool) -> Iterator[Block]:
     yield from _kernels(samples)
     yield from _workloads(samples, everything)
     for plan in {history.plan.id: history.plan for history in samples.histories}.values():
-        rootfs = (f"{key} {value}" for key, value in plan.rootfs.items() if everything or "sha256" not in key)
+        rootfs = (
+            value if key == "name" else f"{key} {value}"
+            for key, value in plan.rootfs.items()
+            if everything or "sha256" not in key
+        )
         told = {"root file system": ", ".join(rootfs), "kmatrix": plan.kmatrix, "seed": str(plan.seed)}
         yield facts(f"Image {plan.id[:12]}", told)
         if everything:

@@ -18,8 +18,8 @@ Method = Literal["paired", "pooled", "trimmed", "host and round", "host", "singl
 
 # With fewer degrees of freedom than this, a comparison borrows the lack from the metric's other cells,
 ENOUGH_FREEDOM = 5
-# unless an F test finds it noisier or quieter than they are, at these levels.
-NOISIER, QUIETER = 0.05, 0.002
+# unless an F test finds it noisier or quieter than they are, at this level.
+UNLIKE = 0.002
 # A trimmed mean is used only if its interval is at most this part of the plain one's width.
 TRIM_GAIN = 0.45
 # Letting the data pick a narrower method is a second try at significance. The two tries share the
@@ -145,13 +145,13 @@ class Table:
         if spare < 1 or others <= 0:
             return own
         below = float(special.fdtr(own.freedom, spare, variance / others))
-        if below > 1 - NOISIER:
+        if below > 1 - UNLIKE:
             return own
-        if below < QUIETER:
+        if below < UNLIKE:
             return replace(own, share=EXCEPTION_SHARE)
         borrowed = min(spare, ENOUGH_FREEDOM - own.freedom)
         freedom = own.freedom + borrowed
-        pooled = (variance * own.freedom + others * borrowed) / freedom
+        pooled = max(variance, (variance * own.freedom + others * borrowed) / freedom)
         return Estimate(own.log, "pooled", math.sqrt(pooled * scale), freedom, 1 - EXCEPTION_SHARE)
 
     def _unpaired(self, weights: Mapping[int, float], fewest: int) -> Estimate:

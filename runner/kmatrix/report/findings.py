@@ -8,7 +8,9 @@ from typing import TypeVar
 
 from kmatrix.report.analysis import Answer, Results, grouped
 from kmatrix.report.estimates import ratio
+from kmatrix.report.measures import Measure
 from kmatrix.report.questions import Cost, Pair
+from kmatrix.report.verdicts import Verdict
 from kmatrix.report.wording import counted, interval, listed, percent, slowdown, with_interval
 
 Q = TypeVar("Q")
@@ -56,12 +58,26 @@ def _costs(results: Results) -> Iterator[str]:
             if a.measure is top.measure
         ]
         name = "The whole set" if top.question.kind == "total" else top.question.name
-        verb = "costs most in" if top.verdict == "slower" else "speeds up"
-        yield f"{name} {verb} {top.measure}{results.on_cpu(top.measure)}: {listed(each, 2)}."
-    if found and (
-        quiet := [key[0] + results.on_cpu(top.measure) for key, top in best.items() if not top.found]
-    ):
-        yield f"No cost was shown for {listed(quiet)}."
+        verb = "slows" if top.verdict == "slower" else "speeds up"
+        moved = {answer.measure for answer in by_name[key] if answer.verdict == top.verdict}
+        which = _among(len(moved), len({answer.measure for answer in by_name[key]}), top.measure)
+        yield f"{name} {verb} {which}{results.on_cpu(top.measure)}: {listed(each, 2)}."
+    rest: dict[str, list[str]] = {}
+    for key in (key for key in best if found and key not in found):
+        free = all(answer.verdict == "same" for answer in by_name[key])
+        state = f"within {_margin(results)} in every metric" if free else "unclear"
+        rest.setdefault(state, []).append(key[0] + results.on_cpu(best[key].measure))
+    yield from (f"The cost of {listed(names)} is {state}." for state, names in rest.items())
+
+
+def _among(count: int, total: int, example: Measure) -> str:
+    if total == 1:
+        return str(example)
+    return f"{count} of {total} metrics, {'such as ' if count > 1 else ''}{example}"
+
+
+def _margin(results: Results) -> str:
+    return f"{100 * results.analysis.margin:g}%"
 
 
 def _pairs(results: Results, across_kernels_only: bool) -> Iterator[str]:
@@ -83,8 +99,8 @@ def _pairs(results: Results, across_kernels_only: bool) -> Iterator[str]:
         pair = answers[0].question
         same.setdefault(f"{pair.baseline}{results.on_cpu(answers[0].measure)}", []).append(_short(pair))
     for baseline, cells in list(same.items())[:2]:
-        verb, margin = "is" if len(cells) == 1 else "are", f"{100 * results.analysis.margin:g}%"
-        yield f"{listed(cells)} {verb} the same as {baseline}, within {margin}, in every metric."
+        verb = "is" if len(set(cells)) == 1 else "are"
+        yield f"{listed(cells)} {verb} the same as {baseline}, within {_margin(results)}, in every metric."
     unclear = [answer for group in groups for answer in group if answer.verdict == "unclear"]
     if unclear and not found and not across_kernels_only:
         top = max(unclear, key=lambda answer: answer.strength)
@@ -102,12 +118,9 @@ def _difference(top: Answer[Pair], answers: Sequence[Answer[Pair]], results: Res
     pair, count = top.question, Counter(answer.verdict for answer in answers)
     baseline = pair.baseline.variant if pair.same_kernel else pair.baseline
     start = f"{pair.cell} is {top.verdict} than {baseline}{results.on_cpu(top.measure)} in"
-    figure = f"{top.measure}: {with_interval(top.estimate)}"
-    if len(answers) == 1:
-        return f"{start} {figure}."
-    opposite = "faster" if top.verdict == "slower" else "slower"
+    opposite: Verdict = "faster" if top.verdict == "slower" else "slower"
     but = f" It is {opposite} in {count[opposite]}." if count[opposite] else ""
-    return f"{start} {count[top.verdict]} of {len(answers)} metrics, such as {figure}.{but}"
+    return f"{start} {_among(count[top.verdict], len(answers), top.measure)}: {with_interval(top.estimate)}.{but}"
 
 
 def _changes(results: Results) -> Iterator[str]:

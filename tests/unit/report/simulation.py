@@ -96,5 +96,5 @@ WORLDS = {
 if __name__ == "__main__":
     unfair = replace(PLAIN, cells=4, rounds=3, metrics=4, last_cell_noise=5)
     for name, world in {**WORLDS, "4 cells, 3 rounds, one 5 times as noisy": unfair}.items():
-        alarms, coverage = world.without_effect(2000)
-        print(f"| {name} | {alarms:.1%} | {coverage:.1%} | {world.power(300):.0%} |", flush=True)
+        alarms, coverage = world.without_effect(1000)
+        print(f"| {name} | {alarms:.1%} | {coverage:.1%} | {world.power(200):.0%} |", flush=True)
