@@ -115,15 +115,15 @@ def with_kexec(folder, trap):
 @pytest.mark.parametrize(
     ("trap", "losses"),
     [
-        ("*file-syscall*) echo refused; exit 1", 0),
-        ("*file-syscall*) touch /doomed ;; --exec*) [ ! -e /doomed ] || reboot -f", 1),
+        ("*no-checks*) echo refused; exit 1", 0),
+        ("*no-checks*) touch /doomed ;; --exec*) [ ! -e /doomed ] || reboot -f", 1),
     ],
     ids=["refuses", "dies"],
 )
 def test_the_other_kexec_call_is_tried(tmp_path, trap, losses):
     history, _ = run(build(tmp_path, matrix({"a": "a=1"}, rounds=2), *with_kexec(tmp_path, trap)), status=0)
     outcomes = [(visit.attempt.call, visit.status) for visit in history.visits]
-    assert outcomes == [("kexec_file_load", "failed")] * losses + [("kexec_load", "ok")] * 2
+    assert outcomes == [("kexec_load", "failed")] * losses + [("kexec_file_load", "ok")] * 2
 
 
 def test_a_launcher_that_keeps_failing_stops(tmp_path):

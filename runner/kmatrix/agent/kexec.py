@@ -10,18 +10,19 @@ from kmatrix.formats.blob import Blob
 from kmatrix.formats.plan import Boot
 from kmatrix.formats.records import KexecCall
 
-_FLAGS = {"kexec_file_load": "--kexec-file-syscall", "kexec_load": "--kexec-syscall"}
+_FLAGS = {"kexec_file_load": ["--kexec-file-syscall"], "kexec_load": ["--kexec-syscall", "--no-checks"]}
 _KERNEL, _INITRD = "/next-kernel", "/next-initrd"
 
 
-def load(disk: int, boot: Boot, parameters: str, call: KexecCall) -> None:
+def load(disk: int, boot: Boot, parameters: str, call: KexecCall, first: bytes = b"") -> None:
+    """`first` goes before the parts of the initrd."""
     try:
         _copy(disk, [boot.kernel], _KERNEL)
-        _copy(disk, boot.initrd, _INITRD)
+        _copy(disk, boot.initrd, _INITRD, first)
     except OSError as error:
         raise Refused(f"cannot copy it from the disk: {error.strerror}") from None
     cmdline = f"--command-line={boot.cmdline} {parameters}"
-    complaint = programs.run("kexec", _FLAGS[call], "--load", _KERNEL, f"--initrd={_INITRD}", cmdline)
+    complaint = programs.run("kexec", *_FLAGS[call], "--load", _KERNEL, f"--initrd={_INITRD}", cmdline)
     os.unlink(_KERNEL)
     os.unlink(_INITRD)
     if complaint:
@@ -40,8 +41,9 @@ def acpi_parameters() -> list[str]:
     return [f"acpi_rsdp={address}"] if address else []
 
 
-def _copy(disk: int, blobs: Iterable[Blob], path: str) -> None:
+def _copy(disk: int, blobs: Iterable[Blob], path: str, first: bytes = b"") -> None:
     with open(path, "wb") as file:
+        file.write(first)
         for blob in blobs:
             data = os.pread(disk, blob.size, blob.offset)
             if zlib.crc32(data) != blob.crc32:

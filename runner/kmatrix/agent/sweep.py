@@ -81,8 +81,13 @@ class Sweep:
             )
         machine.arm()
         progress = self.position.progress
-        call = list(_OTHER_CALL)[(progress.retries + progress.idle_starts - 1) % 2]
-        call = _OTHER_CALL[lost.call] if lost else call
+        # kexec_file_load is the surer call, above all on UEFI. It also hashes the next kernel's memory twice,
+        # which under emulation is half of a hop.
+        call: KexecCall = "kexec_load" if facts.virtual and facts.firmware == "bios" else "kexec_file_load"
+        if lost:
+            call = _OTHER_CALL[lost.call]
+        elif (progress.retries + progress.idle_starts - 1) % 2:
+            call = _OTHER_CALL[call]
         while True:
             number, index = self._next_boot()
             try:

@@ -24,13 +24,21 @@ def read_msrs() -> dict[str, int]:
 def restore_microcode_defaults(cpus: list[int]) -> None:
     """`mitigations=off` tells the microcode to drop its SRBDS and GDS defences, which are on after a reset.
     A kernel that is too old to know them would not put them back."""
+    _clear(cpus, MCU_OPT_CTRL, _DEFENCES_OFF)
+
+
+def clear_speculation_controls(cpus: list[int]) -> None:
+    """A host's own kernel leaves IBRS and its kin on, and a launcher without mitigations never writes them."""
+    for name in (SPEC_CTRL, EFER):
+        _clear(cpus, name, _SPECULATION[name])
+
+
+def _clear(cpus: list[int], name: str, bits: int) -> None:
     for cpu in cpus:
         with contextlib.suppress(OSError), open(f"/dev/cpu/{cpu}/msr", "r+b", buffering=0) as file:
-            value = int.from_bytes(os.pread(file.fileno(), 8, int(MCU_OPT_CTRL, 16)), "little")
-            if value & _DEFENCES_OFF:
-                os.pwrite(
-                    file.fileno(), (value & ~_DEFENCES_OFF).to_bytes(8, "little"), int(MCU_OPT_CTRL, 16)
-                )
+            value = int.from_bytes(os.pread(file.fileno(), 8, int(name, 16)), "little")
+            if value & bits:
+                os.pwrite(file.fileno(), (value & ~bits).to_bytes(8, "little"), int(name, 16))
 
 
 def changed_msrs(before: dict[str, int], now: dict[str, int]) -> list[str]:

@@ -7,7 +7,22 @@ from kmatrix.formats.journal import Journal
 from kmatrix.formats.mitigations import State
 from kmatrix.formats.plan import Cell, Plan
 from kmatrix.formats.progress import Position
-from kmatrix.formats.records import Arrived, Attempt, Ended, Measured, Record, Started, Status, Stopped
+from kmatrix.formats.records import (
+    Arrived,
+    Attempt,
+    Ended,
+    Launched,
+    Measured,
+    Record,
+    Started,
+    Status,
+    Stopped,
+)
+
+NEVER_ARRIVED = (
+    "it was launched, but the launcher left no record. The jump failed, or the launcher could not reach "
+    "the image or found it changed; only the console tells which"
+)
 
 
 @dataclass(frozen=True)
@@ -104,6 +119,8 @@ def read_history(journal: Journal) -> History:
             visits[-1] = _with(visits[-1], record)
         if isinstance(record, Started | Stopped):
             stopped = record.reason if isinstance(record, Stopped) else ""
+        if isinstance(record, Launched):
+            stopped = NEVER_ARRIVED
         position = position.after(record)
     return History(position, tuple(visits), tuple(damaged), stopped)
 

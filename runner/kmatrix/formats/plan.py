@@ -31,11 +31,15 @@ class KernelInfo:
 
 @dataclass(frozen=True)
 class Boot:
-    """What kexec is given. The parts of `initrd` are joined in order."""
+    """What kexec is given. The parts of `initrd` are joined in order.
+
+    `lacks` names the drivers for a host's disks that the kernel is known not to have.
+    """
 
     kernel: Blob
     initrd: tuple[Blob, ...]
     cmdline: str
+    lacks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

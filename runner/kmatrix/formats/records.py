@@ -92,9 +92,18 @@ class Ended:
 
 @dataclass(frozen=True)
 class Stopped:
-    """The sweep stopped short of its end."""
+    """The sweep stopped short of its end. `reset` is whether a launched one only had to pass the firmware."""
 
     reason: str
+    reset: bool = False
+
+
+@dataclass(frozen=True)
+class Launched:
+    """The host's own system is about to jump into the launcher. No two launches have the same `token`."""
+
+    token: str
+    time: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -116,4 +125,16 @@ class Assigned:
     host: str
 
 
-Record = Plan | Started | Attempt | Arrived | Measured | Ended | Stopped | Extended | Requeued | Assigned
+Record = (
+    Plan
+    | Started
+    | Attempt
+    | Arrived
+    | Measured
+    | Ended
+    | Stopped
+    | Launched
+    | Extended
+    | Requeued
+    | Assigned
+)

@@ -41,13 +41,20 @@ class Guest:
         """All but the disk."""
         return [
             *(QEMU, "-nodefaults", "-no-user-config", "-machine", "q35,sata=off,smbus=off"),
-            *("-accel", "kvm" if self.cpu.partition(",")[0] == "host" else "tcg"),
-            *("-cpu", self.cpu, "-smp", str(self.cpus), "-m", str(self.memory)),
+            *self._processor(),
+            *("-smp", str(self.cpus), "-m", str(self.memory)),
             *("-display", "none", "-vga", "std", "-device", "i6300esb"),
             *("-serial", "null") * self.port,
             *("-serial", "stdio"),
             *(_uefi() if self.firmware == "uefi" else ()),
         ]
+
+    def _processor(self) -> list[str]:
+        model, comma, features = self.cpu.partition(",")
+        if model == "host":
+            return ["-accel", "kvm", "-cpu", self.cpu]
+        # These tell a kernel to copy memory with instructions that the emulator runs a byte at a time.
+        return ["-accel", "tcg", "-cpu", f"{model},erms=off,fsrm=off{comma}{features}"]
 
     def command(self, image: Path) -> list[str]:
         return [*self.machine(), *attach(image, self.disk, "sweep", boot=True)]
