@@ -11,7 +11,11 @@ from kmatrix.plan.workloads import built_in
 from kmatrix.sweep.results import load_history
 from tests.system import harness
 
-ONE_BOOT = f"rounds = 1\nquick = true\n{harness.SMALL}\n[variants.plain]\n"
+
+def one_boot(folder, names, tables="", kernel=harness.SMALL):
+    return harness.build(
+        folder, f"rounds = 1\nquick = true\nworkloads = {json.dumps(names)}\n{kernel}{tables}"
+    )
 
 
 def results(image, *options, status=0):
@@ -69,7 +73,7 @@ echo "@metric answer 42 things higher"
 @pytest.mark.slow
 def test_a_faulty_workload_is_killed_whole_and_the_others_still_run(tmp_path):
     names = re.findall(r"\[workload\.(\w+)\]", FAULTS)
-    image = harness.build(tmp_path, f"workloads = {json.dumps(names)}\n{ONE_BOOT}{FAULTS}")
+    image = one_boot(tmp_path, names, FAULTS)
     [boot] = results(image, "--memory", "400", status=1)
     for name, error, output in [
         ("hangs", "timeout of 3 s", "stuck"),
@@ -112,7 +116,8 @@ echo "@metric from_disk $(($(read_so_far) - before)) bytes lower"
 
 @pytest.mark.slow
 def test_a_light_pack_on_a_fresh_cold_disk_gives_what_try_gives(tmp_path):
-    [boot] = results(harness.build(tmp_path, f'workloads = ["http", "probe"]\n{ONE_BOOT}{ON_DISK}'))
+    # On Debian's kernel, where the loop device and both file systems are modules.
+    [boot] = results(one_boot(tmp_path, ["http", "probe"], ON_DISK, harness.STOCK), "--cpus", "1")
     assert {name: len(samples) for name, samples in values(boot["http"]).items()} == {
         "large_file": 3,
         "small_file": 3,
@@ -126,7 +131,7 @@ def test_a_light_pack_on_a_fresh_cold_disk_gives_what_try_gives(tmp_path):
 @pytest.mark.optin
 @pytest.mark.parametrize("name", built_in())
 def test_built_in_workload(tmp_path, name):
-    image = harness.build(tmp_path, f'workloads = ["{name}"]\n{ONE_BOOT}')
+    image = one_boot(tmp_path, [name])
     [boot] = results(image)
     [workload] = load_history(image).plan.workloads
     measured = values(boot[name])
@@ -141,7 +146,7 @@ def test_built_in_workload(tmp_path, name):
 def test_postgresql_example(tmp_path):
     text = resource("examples/postgresql.toml").read_text()
     image = harness.build(tmp_path, text.replace("# quick", "quick").replace("rounds = 6", "rounds = 1"))
-    boots = results(image)
+    boots = results(image, "--cpus", "1")
     assert len(boots) == 2
     for boot in boots:
         assert boot["pgbench"].notes["storage"] == "ext4 on disk, warm cache"
