@@ -22,7 +22,7 @@ def read_msrs() -> dict[str, int]:
 
 
 def restore_microcode_defaults(cpus: list[int]) -> None:
-    """`mitigations=off` tells the microcode to drop its SRBDS and GDS defences, which are on after a reset.
+    """`mitigations=off` turns off the microcode's SRBDS and GDS defences, which are on after a reset.
     A kernel that is too old to know them would not put them back."""
     _clear(cpus, MCU_OPT_CTRL, _DEFENCES_OFF)
 
