@@ -4,7 +4,7 @@ import os
 import tempfile
 from pathlib import Path
 
-from kmatrix.host import process
+from kmatrix.host import cache, process
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, Failure
 
@@ -18,6 +18,14 @@ def _git(folder: Path, *arguments: str | Path) -> str:
     return os.fsdecode(process.run(["git", *arguments], cwd=folder, env=_QUIET).stdout).rstrip("\n")
 
 
+def _commit(repository: Path, name: str) -> str:
+    """The commit of that name, or nothing."""
+    try:
+        return _git(repository, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+    except Failure:
+        return ""
+
+
 def check_out(clone: Path, url: str, ref: str) -> str:
     """Bring `clone/linux` to `ref`, touching only the files that differ. Returns the commit."""
     _git(clone, "init", "--quiet", "--bare", "git")
@@ -29,14 +37,10 @@ def check_out(clone: Path, url: str, ref: str) -> str:
     def git(*arguments: str) -> str:
         return _git(clone, "--git-dir=git", "--work-tree=linux", "-c", "core.autocrlf=false", *arguments)
 
-    def resolve(name: str) -> str:
-        try:
-            return git("rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
-        except Failure:
-            return ""
-
     kept = f"refs/kmatrix/{ref.encode().hex()}"
-    commit = resolve(ref)
+    if os.path.isdir(url):
+        ref = _commit(Path(url), ref) or ref  # a server knows no abbreviated IDs, but a folder can be asked
+    commit = _commit(clone / "git", ref)
     if not commit.startswith(ref):
         say(f"Fetching {ref} from {url}")
         try:
@@ -45,25 +49,31 @@ def check_out(clone: Path, url: str, ref: str) -> str:
             if "find remote ref" in str(failure) or "not our ref" in str(failure):
                 hint = "Name a branch, a tag or all 40 digits of a commit."
                 raise BadInput(f"{url} has no {ref}", hint) from None
-            if not resolve(kept):
+            if not _commit(clone / "git", kept):
                 raise Failure(str(failure), "Check the address and the network.") from None
             warn(f"{ref} is used as it was last fetched, because {failure}")
-        commit = resolve(kept)
+        commit = _commit(clone / "git", kept)
     git("read-tree", "--reset", "-u", commit)
     return commit
 
 
 def describe(folder: Path) -> dict[str, str]:
     """The commit that a folder is on, if it is a repository that has one."""
-    if not (folder / ".git").exists():
-        return {}
-    head = process.run(["git", "rev-parse", "--verify", "--quiet", "HEAD"], cwd=folder, check=False)
-    return {"commit": head.stdout.decode().strip()} if head.returncode == 0 else {}
+    head = _commit(folder, "HEAD") if (folder / ".git").exists() else ""
+    return {"commit": head} if head else {}
 
 
 def own_files(folder: Path) -> list[str]:
     """Tracked and new files, without what a build in that folder left behind."""
-    listing = ("ls-files", "-z", "--cached", "--others", "--exclude-per-directory=.gitignore")
+    listing: tuple[str, ...] = (
+        "ls-files",
+        "-z",
+        "--cached",
+        "--others",
+        "--exclude-per-directory=.gitignore",
+    )
+    if (ours := cache.root().resolve()).is_relative_to(folder):
+        listing += (f"--exclude=/{ours.relative_to(folder)}/",)
     if (folder / ".git").exists():
         names = _git(folder, *listing)
     else:

@@ -74,7 +74,7 @@ def _from_archive(suite: str, name: str) -> Kernel:
     if not any(_PARTS.match(package.name) for package in packages):
         raise BadInput(f"{name} is not a kernel image", "Name a package such as linux-image-amd64.")
     kernel = _from_packages([archive.download(p) for p in packages], [p.sha256 for p in packages])
-    main = max(packages, key=lambda package: package.size)
+    main = max(packages, key=lambda package: ("-modules-" not in package.name, package.size))
     return replace(kernel, origin={"package": main.name, "version": main.version, "sha256": main.sha256})
 
 

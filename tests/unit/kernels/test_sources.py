@@ -52,6 +52,11 @@ def test_a_folder_is_left_alone_and_only_its_edit_is_compiled(shop, capsys, repo
     assert sorted(p.name for p in cache.root().glob("copies/*/linux/kernel/*")) == ["fork.c", "new.c"]
 
 
+def test_a_cache_inside_the_folder_is_no_part_of_it(shop, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(shop.tree / "cache"))
+    assert shop.kernel() == shop.kernel()
+
+
 def test_an_edit_with_an_old_date_is_compiled(shop, capsys):
     shop.kernel()
     shop.edit()
@@ -68,7 +73,7 @@ def test_git_refs_and_a_move_to_a_nearby_commit(shop, capsys):
     shop.edit()  # not committed, so in no ref
     assert shop.kernel(source="git:linux#v1").origin["commit"] == first
     assert shop.kernel(source=f"git:file://{shop.tree}#main").origin["commit"] == second
-    assert shop.kernel(source=f"git:linux#{first}").origin["commit"] == first
+    assert shop.kernel(source=f"git:linux#{first[:8]}").origin["commit"] == first
     assert compiled(capsys) == [2, 2]
     third = shop.commit()
     assert shop.kernel(source="git:linux#main").origin["commit"] == third
