@@ -7,11 +7,14 @@ from typing import NoReturn
 
 from kmatrix.agent import disks, drivers, facts, kernel_log, kexec, programs, sensors, sysfs, tuning, x86
 from kmatrix.agent.machine import Stop
+from kmatrix.agent.sweep import Sweep
 from kmatrix.agent.watchdog import Watchdog
 from kmatrix.agent.workloads.run import Place, run_workload
 from kmatrix.formats import crash_area
 from kmatrix.formats.facts import Facts
+from kmatrix.formats.journal import Journal
 from kmatrix.formats.plan import Cell, Plan, Settings
+from kmatrix.formats.progress import Position
 from kmatrix.formats.records import KexecCall, Measured
 from kmatrix.formats.room import LATER_LOG, shorten
 from kmatrix.formats.workloads import Workload
@@ -52,6 +55,9 @@ class Linux:
             ) from None
         self.watchdog.allow(0)
         return self.disk
+
+    def sweep(self, journal: Journal, position: Position) -> Sweep:
+        return Sweep(self, journal, position)
 
     def find_disk(self, wanted: disks.Wanted) -> str:
         """A cell's token proves its disk at once. The launcher has to rule out a second copy."""

@@ -8,7 +8,6 @@ from kmatrix.agent import sysfs
 from kmatrix.agent.disks import Wanted
 from kmatrix.agent.linux import Linux
 from kmatrix.agent.machine import Stop
-from kmatrix.agent.sweep import Sweep
 from kmatrix.formats import codec, words
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.plan import STAMP, Stamp
@@ -27,7 +26,12 @@ def main() -> NoReturn:
         signature=parameters.get("kmatrix.disk", "").partition("-")[0],
     )
     launcher = not wanted.token
-    machine = Linux(stamp.settings, launcher=launcher)
+    if "kmatrix.hosted" in parameters:
+        from kmatrix.agent.hosted.machine import Hosted
+
+        machine: Linux = Hosted(stamp.settings, launcher=launcher)
+    else:
+        machine = Linux(stamp.settings, launcher=launcher)
     if launcher:
         machine.say(f"the launcher of image {stamp.id} is up")
     try:
@@ -40,4 +44,4 @@ def main() -> NoReturn:
         machine.reset()
     position = journal.replay() if launcher else journal.resume(wanted.offset)
     assert position
-    Sweep(machine, journal, position).run(launcher=launcher)
+    machine.sweep(journal, position).run(launcher=launcher)

@@ -28,7 +28,7 @@ def restore_microcode_defaults(cpus: list[int]) -> None:
 
 
 def clear_speculation_controls(cpus: list[int]) -> None:
-    """A host's own kernel leaves IBRS and its kin on, and a launcher without mitigations never writes them."""
+    """A host's own kernel leaves IBRS and its kin on, which a launcher with no mitigations ignores."""
     for name in (SPEC_CTRL, EFER):
         _clear(cpus, name, _SPECULATION[name])
 

@@ -1,0 +1,49 @@
+"""What a launched sweep does otherwise: it has more reasons to stop, and puts each of them on record."""
+
+import contextlib
+from typing import NoReturn
+
+from kmatrix.agent.machine import Machine, Stop
+from kmatrix.agent.sweep import Sweep
+from kmatrix.formats.journal import Full, Journal
+from kmatrix.formats.launch import Ticket
+from kmatrix.formats.progress import Position
+from kmatrix.formats.records import Ended, Stopped
+
+DEADLINE = "the deadline has come"
+REHEARSED = "the rehearsal is over"
+
+
+class HostedSweep(Sweep):
+    def __init__(self, machine: Machine, journal: Journal, position: Position, ticket: Ticket) -> None:
+        super().__init__(machine, journal, position)
+        self.ticket, self._in_cell = ticket, False
+
+    def run(self, *, launcher: bool) -> NoReturn:
+        self._in_cell = not launcher
+        super().run(launcher=launcher)
+
+    def _next_boot(self) -> tuple[int, int]:
+        number, index = super()._next_boot()
+        ticket, position, cell = self.ticket, self.position, self.plan.cells[index]
+        if ticket.rehearsal and self._in_cell:
+            raise Stop(REHEARSED)
+        usual = position.progress.spent / max(position.finished, 1)
+        if ticket.deadline and self.machine.now() + usual >= ticket.deadline:
+            raise Stop(f"{DEADLINE}, or would come during the next boot")
+        running = self.machine.facts().watchdog.split(", ")
+        if not ticket.without_watchdog and set(running).isdisjoint(cell.watchdogs):
+            raise Stop(f"no watchdog would guard {cell.name}. To go on, launch with --without-watchdog")
+        return number, index
+
+    def _reset(self, reason: str) -> NoReturn:
+        with contextlib.suppress(OSError, Full):
+            self.journal.append(Stopped(f"it had to reset: {reason}", reset=True))
+        super()._reset(reason)
+
+    def _stop(self, reason: str) -> NoReturn:
+        if self._in_cell and self.position.pending:
+            # Or the next launcher would take this boot for one that hung.
+            with contextlib.suppress(OSError, Full):
+                self._record(Ended("failed", reason, time=self.machine.now()))
+        super()._stop(reason)
