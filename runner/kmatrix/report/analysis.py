@@ -89,6 +89,7 @@ class Results:
         self.costs = self._ask(costs)
         self.changes = self._ask(questions.changes(costs + variants))
         self.hosts = list(self._between_hosts())
+        self.noise_floor = [answer for answer in self._ask(self._twins()) if answer.measure.metric]
         self._judge()
 
     def codes(self, weights: questions.Weights) -> dict[int, float]:
@@ -113,20 +114,16 @@ class Results:
         """What to add to a name when there are several CPU models."""
         return f" on {measure.cpu or 'an unknown CPU'}" if len(self.cpus) > 1 else ""
 
-    def noise_floor(self) -> list[Answer[Pair]]:
-        """The baseline against itself."""
-        twins = {self.analysis.control, self.cells[0].variant} if self.cells else set()
-        return [
-            answer
-            for answer in self.comparisons
-            if answer.question.same_kernel
-            and {answer.question.cell.variant, answer.question.baseline.variant} == twins
-        ]
-
     def tables_of_all_hosts(self) -> Iterator[tuple[Metric, Table]]:
         """Across CPU models, to test whether hosts agree and for nothing else."""
         for metric, readings in self.samples.readings.items():
             yield metric, self.layout.table(*boot_costs(metric, readings))
+
+    def _twins(self) -> list[Pair]:
+        """The control against the variant that it repeats, whichever baseline this report has."""
+        controls = [cell for cell in self.cells if cell.variant == self.analysis.control]
+        twins = (Pair(cell, Cell(cell.kernel, self.samples.repeated)) for cell in controls)
+        return [pair for pair in twins if pair.baseline in self.cells]
 
     def _ask(self, asked: Sequence[Asked]) -> list[Answer[Asked]]:
         return [
@@ -153,6 +150,8 @@ class Results:
         means = [answer for answer in self.pairs if not answer.measure.metric]
         self._decide([*means, *self.costs, *self.changes], rate, beside=self.comparisons)
         self._decide(self.hosts, rate)
+        # Among themselves: beside many true findings, the report's own bar is too low for a control.
+        self._decide(self.noise_floor, FALSE_DISCOVERY_RATE)
 
     def _decide(
         self,

@@ -96,6 +96,7 @@ def _statistics(results: Results) -> Iterator[str]:
     compared = {cell for answer in results.comparisons for cell in answer.question.weights}
     if len(results.cells) > 1 and (lone := [cell for cell in results.cells if cell not in compared]):
         yield f"no comparison for {listed(lone)}: its baseline lacks those metrics on that CPU model"
+    yield from _gaps(results)
     for method, note in _METHOD_NOTES.items():
         if answers := [answer for answer in results.comparisons if answer.estimate.method == method]:
             names = (f"{answer.measure} of {answer.question.cell}" for answer in answers)
@@ -104,16 +105,21 @@ def _statistics(results: Results) -> Iterator[str]:
         yield f"no spread at all in {listed(flat, 2)}: if the values are rounded, the interval is too narrow"
 
 
+def _gaps(results: Results) -> Iterator[str]:
+    """A misspelt name, or a metric that one kernel lacks, would otherwise drop out unnoticed."""
+    metrics = [measure for measure in results.measures if measure.metric]
+    for cpu in results.cpus:
+        cells = {cell for measure in metrics if measure.cpu == cpu for cell in measure.table.rows}
+        if gaps := [m for m in metrics if m.cpu == cpu and len(m.table.rows) < len(cells)]:
+            absent = (results.samples.cells[cell] for cell in sorted(cells - gaps[0].table.rows.keys()))
+            others = f", and other gaps in {listed(gaps[1:], 2)}" if gaps[1:] else ""
+            yield f"there are no samples of {gaps[0]} for {listed(absent, 2)}{others}"
+
+
 def _control(results: Results) -> Iterator[str]:
-    """Corrected among themselves: beside many true findings, the report's own bar is too low for this."""
-    floor = results.noise_floor()
-    ps = verdicts.corrected_p([answer.estimate for answer in floor])
-    differing = [
-        f"{answer.measure} ({slowdown(answer.estimate.slowdown)})"
-        for answer, p in zip(floor, ps, strict=True)
-        if p <= verdicts.FALSE_DISCOVERY_RATE and answer.verdict != "same"
-    ]
-    if differing:
+    if differing := [
+        f"{a.measure} ({slowdown(a.estimate.slowdown)})" for a in results.noise_floor if a.found
+    ]:
         yield (
             f"the A/A control differs from the baseline that it repeats in {listed(differing, 2)}: "
             "distrust findings of that size"

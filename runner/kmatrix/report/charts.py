@@ -56,7 +56,7 @@ def _inches(labels: Iterable[str]) -> float:
 
 
 def _figure(height: float, left: float, legend: Sequence[str], colours: Sequence[str]) -> Figure:
-    """`height` and `left` are the inches for the axes and beside them. Fixed margins halve the drawing time."""
+    """`height` and `left` are the inches for the axes and beside them. Fixed margins draw faster."""
     columns = max(1, int(_WIDTH / (_inches(legend) + 0.5))) if legend else 1
     top = 0.25 + 0.18 * math.ceil(len(legend) / columns)
     figure = Figure((_WIDTH, top + height + 0.5))

@@ -3,6 +3,7 @@
 import csv
 import itertools
 import operator
+import re
 from array import array
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,6 +16,7 @@ from kmatrix.formats.plan import Analysis
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.report import spelling
 from kmatrix.report.samples import Boot, Cell, Floats, Metric, Readings, Samples, usable
+from kmatrix.report.wording import counted
 
 COLUMNS = ("host", "round", "kernel", "variant", "workload", "metric", "unit", "better", "value")
 # A spreadsheet runs a cell that starts with one of these. An apostrophe in front keeps it text.
@@ -23,6 +25,7 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "'")
 _HEADER_WITHIN = 100
 _LONGEST_LINE = 1 << 16
 _FAULTS_SHOWN = 10
+_ROUND = re.compile(r"\s*([0-9]{1,18})(?:[.,]00?)?\s*")
 _YES = ("yes", "true", "1")
 _HEADER_HINT = f"A samples CSV has the columns {','.join(COLUMNS)}."
 
@@ -52,7 +55,9 @@ class _Reader:
         self.line = self.header_line
         self.boots: dict[Boot, int] = {}
         self.cells: dict[Cell, Cell] = {}
-        self.names: dict[str, str] = {}
+        self.places: dict[tuple[str, ...], tuple[str, Cell, str]] = {}
+        self.spellings: dict[tuple[str, str], list[str]] = {}
+        self.has_cpus = "cpu" in self.header
         self.cpus: dict[tuple[str, int, Cell], str] = {}
         self.metrics: dict[tuple[str, str], tuple[Metric, int, int]] = {}
         self.analysis = Analysis()
@@ -101,7 +106,7 @@ class _Reader:
                 elif "".join(row).strip():
                     if len(row) <= last or "".join(row[width:]).strip():
                         raise self.fault(
-                            f"{len(row)} fields, where the header has {width}",
+                            f"{counted(len(row), 'field')}, where the header has {width}",
                             f"Below the header, keep only samples, and quote any field that holds "
                             f"{self.separator!r}.",
                         )
@@ -144,28 +149,37 @@ class _Reader:
         return Samples(list(self.boots), readings, list(self.cells), self.analysis, [], self.remarks, firsts)
 
     def _boot(self, host: str, number: str, kernel: str, variant: str, cpu: str = "") -> int:
-        host, cpu = self._shared(host), self._shared(cpu)
-        cell = Cell(self._shared(kernel), self._shared(variant))
-        if not (host and cell.kernel and cell.variant):
-            empty = "host" if not host else "kernel" if not cell.kernel else "variant"
-            raise self.fault(f"{empty} is empty", "Fill it in on every row.")
-        whole, _, decimals = number.strip().replace(",", ".").partition(".")
-        if not whole.isdecimal() or len(whole) > 18 or decimals.rstrip("0") or len(decimals) == 3:
+        spelt = host, kernel, variant, cpu
+        host, cell, cpu = self.places.get(spelt) or self.places.setdefault(spelt, self._place(*spelt))
+        if not (whole := _ROUND.fullmatch(number)):
             raise self.fault(f"the round {number!r:.40} is not a whole number", "Count rounds from 0 or 1.")
-        boot = Boot(host, int(whole), self.cells.setdefault(cell, cell), cpu)
-        if "cpu" in self.header and self.cpus.setdefault((host, boot.round, cell), cpu) != cpu:
+        boot = Boot(host, int(whole[1]), cell, cpu)
+        if self.has_cpus and self.cpus.setdefault((host, boot.round, cell), cpu) != cpu:
             raise self.fault(f"an earlier row of this boot has another cpu than {cpu!r}")
         return self.boots.setdefault(boot, len(self.boots))
 
-    def _shared(self, field: str) -> str:
-        return self.names.get(field) or self.names.setdefault(field, _name(field))
+    def _place(self, *fields: str) -> tuple[str, Cell, str]:
+        host, kernel, variant, cpu = map(_name, fields)
+        self._check_names(host=host, kernel=kernel, variant=variant)
+        return host, self.cells.setdefault(Cell(kernel, variant), Cell(kernel, variant)), cpu
 
-    def _metric(self, fields: dict[str, str]) -> int:
-        for column in ("workload", "metric"):
-            if not fields[column]:
+    def _check_names(self, **names: str) -> None:
+        for column, name in names.items():
+            if not name:
                 raise self.fault(
                     f"{column} is empty", "Fill it in on every row, and remove notes and totals."
                 )
+            spellings = self.spellings.setdefault((column, name.casefold()), [])
+            if name not in spellings and len(spellings) < 2:
+                spellings.append(name)
+                self.remarks += [
+                    f"{self.path}, line {self.line}: the {column} {name} differs from {first} only in "
+                    "letter case, and counts as another"
+                    for first in spellings[:-1]
+                ]
+
+    def _metric(self, fields: dict[str, str]) -> int:
+        self._check_names(workload=fields["workload"], metric=fields["metric"])
         better = fields["better"].lower()
         if better not in ("lower", "higher"):
             raise self.fault(f"better is {fields['better']!r:.40}", suggest(better, ("lower", "higher")))
@@ -194,22 +208,23 @@ class _Reader:
             self.analysis = replace(self.analysis, margin=margin)
 
     def _values(self, texts: list[str], lines: "array[int]") -> Floats:
-        mark, guessed = ".", None
-        if self.separator != "," or "," in "".join(texts):
+        usual = "," if self.separator == ";" else "."
+        values = spelling.plain_numbers(texts, usual)
+        if values is None:
             try:
-                mark, guessed = spelling.decimal_mark(texts, "," if self.separator == ";" else ".")
+                mark, guessed = spelling.decimal_mark(texts, usual)
             except spelling.Ambiguous as doubt:
                 self.line = lines[doubt.place]
                 raise self.fault(
                     f"cannot tell the decimal mark of {texts[doubt.place]!r:.40} from the other values",
                     "Save the values with one decimal mark and no thousands separator.",
                 ) from None
-        if guessed is not None:
-            self.remarks.append(
-                f"{self.path}, line {lines[guessed]}: {texts[guessed]} and its like were read as decimals; "
-                "if they are thousands, the ratios still hold"
-            )
-        values = np.fromiter((spelling.number(text, mark) for text in texts), np.float64, len(texts))
+            if guessed is not None:
+                self.remarks.append(
+                    f"{self.path}, line {lines[guessed]}: {texts[guessed]} and its like were read as "
+                    "decimals; if they are thousands, the ratios still hold"
+                )
+            values = np.array([spelling.number(text, mark) for text in texts])
         bad = np.flatnonzero(~usable(values)).tolist()
         faults = [
             f"{self.path}, line {lines[row]}: the value {texts[row]!r:.40} {_flaw(values[row])}"

@@ -120,7 +120,8 @@ def _difference(top: Answer[Pair], answers: Sequence[Answer[Pair]], results: Res
     start = f"{pair.cell} is {top.verdict} than {baseline}{results.on_cpu(top.measure)} in"
     opposite: Verdict = "faster" if top.verdict == "slower" else "slower"
     but = f" It is {opposite} in {count[opposite]}." if count[opposite] else ""
-    return f"{start} {_among(count[top.verdict], len(answers), top.measure)}: {with_interval(top.estimate)}.{but}"
+    which = _among(count[top.verdict], len(answers), top.measure)
+    return f"{start} {which}: {with_interval(top.estimate)}.{but}"
 
 
 def _changes(results: Results) -> Iterator[str]:
@@ -145,7 +146,7 @@ def _hosts(results: Results) -> Iterator[str]:
 
 
 def _noise_floor(results: Results) -> Iterator[str]:
-    if sizes := [answer.size for answer in results.noise_floor()]:
+    if sizes := [answer.size for answer in results.noise_floor]:
         typical, worst = (percent(ratio(size)).lstrip("+") for size in (statistics.median(sizes), max(sizes)))
         yield (
             f"Noise floor: the A/A control, which repeats the baseline, is off by {typical}"

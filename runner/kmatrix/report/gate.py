@@ -2,7 +2,7 @@
 
 from kmatrix.host.errors import Failure
 from kmatrix.report.analysis import Results
-from kmatrix.report.wording import counted, with_interval
+from kmatrix.report.wording import counted, listed, with_interval
 
 _SHOWN = 10
 
@@ -10,8 +10,13 @@ _SHOWN = 10
 def check_slowdowns(results: Results, percent: float) -> None:
     """Results that could not have shown a slowdown do not pass either."""
     judged = [answer for answer in results.comparisons if not results.is_control(answer.question)]
-    if results.lost_baseline or not any(answer.estimate.interval for answer in judged):
-        raise Failure("too few boots count to check for a slowdown", "It takes two rounds of two cells.")
+    tested = {cell for answer in judged if answer.estimate.interval for cell in answer.question.weights}
+    cells = [cell for cell in results.samples.cells if cell.variant != results.analysis.control]
+    if untested := [cell for cell in cells if cell not in tested]:
+        raise Failure(
+            f"too few boots count to check {listed(untested)} for a slowdown",
+            "It takes two rounds of two cells.",
+        )
     over = [a for a in judged if a.verdict == "slower" and a.estimate.slowdown > 1 + percent / 100]
     if over:
         over.sort(key=lambda answer: -answer.size)

@@ -78,6 +78,12 @@ class Samples:
     remarks: list[str] = field(default_factory=list)
     lines: dict[Metric, int] = field(default_factory=dict)
 
+    @property
+    def repeated(self) -> str:
+        """The variant that the A/A control repeats."""
+        plan = self.histories[0].plan
+        return plan.analysis.baseline.rpartition("/")[2] or plan.cells[0].variant
+
     def verified(self) -> dict[tuple[str, Cell], list[Visit]]:
         """The boots that proved their state, by CPU model and cell."""
         found: dict[tuple[str, Cell], list[Visit]] = {}

@@ -3,6 +3,10 @@
 import re
 from collections.abc import Sequence
 
+import numpy as np
+
+from kmatrix.report.samples import Floats
+
 # Spaces and apostrophes only ever group digits.
 _GROUPED = re.compile(r"[+-]?\d{1,3}(?:[ '\u00a0\u202f\u2019]\d{3})+(?:[.,]\d*)?")
 _EITHER = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}")
@@ -24,6 +28,18 @@ def _fitting_marks(text: str) -> str:
     if _GROUPED.fullmatch(digits):
         return "".join(mark for mark in ".," if mark in digits) or ".,"
     return "".join(mark for mark, form in _FORMS.items() if form.fullmatch(digits))
+
+
+def plain_numbers(texts: Sequence[str], mark: str) -> Floats | None:
+    """The quick way, for numbers that hold no other mark than this one."""
+    joined = ";".join(texts)
+    if ("." if mark == "," else ",") in joined:
+        return None
+    try:
+        values = np.fromiter(map(float, joined.replace(mark, ".").split(";")), np.float64)
+    except ValueError:
+        return None
+    return values if len(values) == len(texts) else None
 
 
 def decimal_mark(texts: Sequence[str], usual: str) -> tuple[str, int | None]:

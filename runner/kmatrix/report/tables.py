@@ -19,7 +19,7 @@ _JUDGED = ("slowdown", "95% interval", "verdict")
 
 def _judged(answer: Answer[object]) -> list[str]:
     more = answer.more_rounds
-    rounds = "" if not more else f" +{more}" if more < 1000 else " +999"
+    rounds = "" if not more else f" +{more}" if more < 1000 else " >999"
     return [slowdown(answer.estimate.slowdown), interval(answer.estimate), answer.verdict + rounds]
 
 
@@ -68,7 +68,8 @@ def _pair(answers: list[Answer[Pair]], results: Results, brief: bool) -> Grid:
             )
     counts = [span([results.count(cell, a.measure) for a in answers]) for cell in (pair.cell, pair.baseline)]
     boots = f"{counts[0]} each" if counts[0] == counts[1] else " against ".join(counts)
-    role = "A/A control, " if pair.same_kernel and results.is_control(pair) else ""
+    twins = any(answer.question.weights == pair.weights for answer in results.noise_floor)
+    role = "A/A control, " if twins else ""
     baseline = pair.baseline.variant if pair.same_kernel else pair.baseline
     return Grid(
         f"{pair.cell} against {baseline}{results.on_cpu(answers[0].measure)} ({role}boots: {boots})",

@@ -50,6 +50,6 @@ def more_rounds(estimate: Estimate, level: float, margin: float) -> int | None:
     growth = 1 + _STEPS / estimate.rounds
     error, freedom = estimate.error / np.sqrt(growth), estimate.freedom * growth
     luck = special.ndtri(POWER)
-    differs = error * (special.stdtrit(freedom, 1 - level / 2) + luck) < abs(estimate.log)
+    differs = error * (special.stdtrit(freedom, 1 - estimate.share * level / 2) + luck) < abs(estimate.log)
     same = error * (special.stdtrit(freedom, 0.975) + luck) < math.log1p(margin) - abs(estimate.log)
     return int(_STEPS[np.argmax(differs | same)]) if np.any(differs | same) else None

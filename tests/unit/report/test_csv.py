@@ -99,6 +99,16 @@ def test_a_doubt_that_changes_no_ratio_is_only_warned_of(tmp_path):
     assert warned(found, "line 2", "read as decimals")
 
 
+def test_a_name_in_two_letter_cases_is_pointed_out(tmp_path):
+    found = report(saved(tmp_path, CLEAN.replace("base", "Base", 1)))
+    assert warned(found, "line 4: the variant base differs from Base only in letter case")
+
+
+def test_a_misspelt_metric_does_not_vanish(tmp_path):
+    found = report(saved(tmp_path, CLEAN.replace("slow,w,m,", "slow,w,m.,", 1)))
+    assert warned(found, "no samples of w/m. for 6.1/base")
+
+
 def test_two_files_with_other_units_or_values(tmp_path):
     first = columns(tmp_path / "a.csv", base=[1, 2], slow=[3, 4])
     found = report(first, columns(tmp_path / "b.csv", base=[1, 2.5]))

@@ -119,6 +119,7 @@ def test_the_control_shows_the_noise_floor(path, price):
     assert any(finding.startswith("Noise floor") for finding in found["findings"])
     assert warned(found, "control differs") == (price != 100)
     assert not warned(found, "same mitigations")
+    assert warned(report(path, "--baseline", "on"), "control differs") == (price != 100)
 
 
 def test_primary_metrics_are_corrected_among_themselves(path, tmp_path):
@@ -236,6 +237,14 @@ def test_the_gate(path):
     assert failed.status == 1 and "syscall/getppid of 6.1/on" in failed.err and "Findings" in failed.out
     assert run(path, "--fail-above", "10", "--baseline", "on").status == 0
     assert run(sweep(path, rounds=1), "--fail-above", "25").status == 1
+
+
+def test_the_gate_does_not_pass_a_cell_that_never_counted(path):
+    def change(boot):
+        boot.ended = Ended("unverified" if boot.cell.variant == "patched" else "ok")
+
+    failed = run(sweep(path, [*ON_AND_OFF, cell("patched")], change=change), "--fail-above", "25")
+    assert failed.status == 1 and "6.1/patched" in failed.err
 
 
 def test_slips_are_refused_and_lose_nothing(path, tmp_path):

@@ -2,9 +2,11 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
-from tests.unit.report.made_up import columns, only, report, table, warned, words
+from tests.unit.report.made_up import columns, only, report, run, table, warned, words
 
 BASE = [100.0, 103.1, 98.2, 101.5, 104.9, 99.3, 102.2, 97.6]
 SLOW = [106.3, 108.0, 105.1, 106.2, 112.4, 104.1, 109.9, 103.0]
@@ -170,3 +172,29 @@ def test_which_cells_are_compared(path):
     assert compared() == "ayax bybx bxax byay czax"
     assert compared("--baseline", "y") == "axay bxby bxax byay czay"
     assert compared("--baseline", "b/y") == "axby ayby bxby czby"
+
+
+ROW = st.tuples(
+    st.sampled_from("AB"),
+    st.integers(0, 6),
+    st.sampled_from("kl"),
+    st.sampled_from("xyz"),
+    st.just("w"),
+    st.sampled_from("mn"),
+    st.just("ns"),
+    st.just("lower"),
+    st.sampled_from([1, 1, 2, 3.5, 1e-90, 1e90]),
+)
+
+
+@settings(max_examples=25)
+@given(st.lists(ROW, min_size=1, max_size=8) | st.lists(ROW, min_size=40, max_size=90))
+def test_any_ragged_design_gives_a_sound_report(tmp_path_factory, rows):
+    path = table(tmp_path_factory.getbasetemp() / "ragged.csv", rows)
+    found = report(path)
+    for entry in (entry for key in ("comparisons", "summaries", "changes", "hosts") for entry in found[key]):
+        low, high = entry["interval"] or [entry["slowdown"]] * 2
+        assert 0 < low <= entry["slowdown"] <= high < np.inf
+        assert entry["interval"] or entry["verdict"] == "unclear"
+        assert entry["verdict"] not in ("slower", "faster") or not low <= 1 <= high
+    assert max(map(len, run(path).out.splitlines())) < 80
