@@ -64,19 +64,18 @@ def test_a_cell_that_panics_in_a_workload_is_set_aside_with_its_log_and_can_be_q
     assert [visit.status for visit in losses] == ["failed"] * 5
     for visit in losses:
         assert visit.reason.startswith("the kernel panicked: sysrq triggered crash")
-        assert "Call Trace" in visit.ended.log
+        assert "sysrq: Trigger a crash" in visit.ended.log
 
     kmatrix("requeue", image)
     kmatrix("qemu", image, "--cpu=Haswell-v4", "--cpus=2")
     assert counted(load_history(image)) == [(0, "bad"), (0, "good"), (1, "bad"), (1, "good")]
 
 
-def test_a_cell_that_panics_before_init_is_set_aside(tmp_path):
-    history, _ = run(build(tmp_path, matrix({"good": "a=1", "bad": EARLY_PANIC})), status=1)
-    assert counted(history) == [(0, "good")]
-    assert ["the kernel panicked" in visit.reason for visit in from_the_launcher(history, "bad")] == [
-        True
-    ] * 5
+def test_a_cell_that_panics_before_init_is_recorded_and_retried(tmp_path):
+    image = build(tmp_path, matrix({"bad": EARLY_PANIC}))
+    with boot(image, guest=ONE_CPU) as machine:
+        machine.wait_for("retry 1")
+    assert load_history(image).visits[0].reason.startswith("the kernel panicked: No working init found")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +85,7 @@ def test_a_cell_that_panics_before_init_is_set_aside(tmp_path):
 )
 def test_the_watchdog_resets_a_cell_that_hangs(tmp_path, cmdline):
     freeze = "killall -STOP python3; sleep 9999"
-    image = build(tmp_path, matrix({"bad": cmdline}, fault=freeze, machine="watchdog = 20"))
+    image = build(tmp_path, matrix({"bad": cmdline}, fault=freeze, machine="watchdog = 15"))
     with boot(image, guest=ONE_CPU) as machine:
         machine.wait_for("boot 1 of 1: lts/bad, round 1, retry 1")
     assert "resetting" not in machine.text

@@ -34,6 +34,12 @@ def present() -> list[str]:
     return [f"/dev/{name}" for name in map(os.path.basename, folders) if not name.startswith(_NOT_DISKS)]
 
 
+def may_be_late() -> bool:
+    """Whether there is a controller that looks for its disks in the background."""
+    folders = ("bus/usb/devices", "class/scsi_host", "class/nvme", "class/mmc_host")
+    return any(sysfs.children(f"/sys/{folder}") for folder in folders)
+
+
 def holds(path: str, wanted: Wanted) -> bool | None:
     """None if the disk cannot be read yet."""
     try:

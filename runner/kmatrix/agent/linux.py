@@ -70,7 +70,7 @@ class Linux:
                 if (verdict := disks.holds(path, wanted)) is not None:
                     verdicts[path], last_news = verdict, time.monotonic()
             copies, now = sorted(filter(verdicts.get, verdicts)), time.monotonic()
-            settled = now - last_news > _QUIET_TIME if self.launcher else not news
+            settled = now - last_news > _QUIET_TIME if self.launcher and disks.may_be_late() else not news
             if (copies and settled) or now - began > self.settings.disk_wait:
                 return disks.choose(copies, sorted(verdicts), self.settings.disk_wait)
             if now - last_word > 10 and not copies:

@@ -45,7 +45,7 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
         check_names(matrix.settings.modules, [launcher, *kernels.values()])
         cells.check_can_sweep("the launcher", _config(launcher), launcher=True)
         stamp = Stamp(os.urandom(6).hex(), matrix.settings)
-        prepared = prepare(matrix, [kernel.release for kernel in kernels.values()])
+        prepared = prepare(matrix, [(kernel.release, _config(kernel)) for kernel in kernels.values()])
         initrds = Initrds(rootfs, {p.workload.name: p.files for p in prepared if p.files}, stamp)
 
         parts, cmdline = (

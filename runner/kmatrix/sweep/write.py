@@ -24,12 +24,7 @@ def write_image(image: Path, target: Path, *, host: str | None, confirmed: bool,
     if not target.is_block_device():
         raise BadInput(f"{target} is not a disk", "`lsblk` lists them. To copy an image to a file, use cp.")
     with open_image(image) as journal:
-        if host:
-            amend.check_host(journal, host)
-        elif journal.plan.hosts and not journal.replay().progress.host:
-            raise BadInput(
-                "the matrix names hosts", f"Add --host with one of: {', '.join(journal.plan.hosts)}."
-            )
+        check_assignment(journal, host)
         size, device = journal.start + journal.size, devices.inspect(target)
         check_device(device, size)
         with _exclusively(target) as disk:
@@ -37,7 +32,7 @@ def write_image(image: Path, target: Path, *, host: str | None, confirmed: bool,
                 _check_results(target)
             say(describe(device))
             if not confirmed:
-                _confirm(target)
+                confirm(f"erase {target}")
             _copy(journal.descriptor, disk, size, device.size)
             # A signature of its own lets the launcher tell this copy from any other.
             os.pwrite(disk, os.urandom(4), SIGNATURE_AT)
@@ -46,6 +41,13 @@ def write_image(image: Path, target: Path, *, host: str | None, confirmed: bool,
             os.fsync(disk)
     if device.kind == "part":
         warn(f"firmware cannot boot a partition. Start it with `kmatrix launch {target}`")
+
+
+def check_assignment(journal: Journal, host: str | None) -> None:
+    if host:
+        amend.check_host(journal, host)
+    elif journal.plan.hosts and not journal.replay().progress.host:
+        raise BadInput("the matrix names hosts", f"Add --host with one of: {', '.join(journal.plan.hosts)}.")
 
 
 def check_device(device: devices.Device, size: int) -> None:
@@ -93,10 +95,10 @@ def _check_results(target: Path) -> None:
                 raise BadInput(f"{target} holds results that have not been collected", hint)
 
 
-def _confirm(target: Path) -> None:
+def confirm(deed: str) -> None:
     if not sys.stdin.isatty():
-        raise BadInput("there is no terminal to ask on", "Add --yes if that is the right disk.")
-    say(f"Type yes to erase {target}:")
+        raise BadInput("there is no terminal to ask on", f"Add --yes to {deed}.")
+    say(f"Type yes to {deed}:")
     if sys.stdin.readline().strip().lower() != "yes":
         raise Failure("nothing was written")
 
