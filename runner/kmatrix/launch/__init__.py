@@ -1,0 +1,1 @@
+"""Starting a sweep from a running system, on a machine that has to come back unharmed."""

@@ -1,0 +1,72 @@
+"""What kmatrix-resume.service runs when the host is back."""
+
+import signal
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from kmatrix.formats import words
+from kmatrix.host.console import say
+from kmatrix.host.errors import Failure
+from kmatrix.launch import standing
+from kmatrix.launch.ending import last_ending
+from kmatrix.launch.layout import Busy
+from kmatrix.launch.start import go, survey
+from kmatrix.launch.system import System
+from kmatrix.sweep.results import open_image
+
+# A panic during a write leaves an array to be synchronised, which on large disks takes hours.
+_POLL, _POLLS = 20, 24 * 3600 // 20
+
+
+def resume(system: System, sleep: Callable[[float], object] = time.sleep) -> None:
+    order = standing.read(system.root)
+    # Gone before anything else is tried, so that whatever goes wrong from here on cannot repeat.
+    standing.forget(system.root)
+    try:
+        if order:
+            _follow(system, order, sleep)
+        else:
+            standing.remove(system.root)
+    except BaseException:
+        standing.remove(system.root)
+        raise
+
+
+def _follow(system: System, order: standing.Order, sleep: Callable[[float], object]) -> None:
+    terms = replace(order.terms, resumes=order.terms.resumes - 1)
+    say(f"Looking at {order.image} in {words.duration(terms.pause)}. `kmatrix launch --cancel` prevents it.")
+    sleep(terms.pause)
+    for polls_left in reversed(range(_POLLS)):
+        try:
+            with open_image(Path(order.image), write=True) as journal:
+                ending = last_ending(journal)
+                if not ending or ending.token != order.token:
+                    raise Failure(f"{order.image} was replaced since it was launched")
+                if not ending.passing:
+                    say(f"Not resuming: {ending.reason}")
+                    standing.remove(system.root)
+                    return
+                found = survey(system, journal, terms)
+                say(f"Resuming, and at most {terms.resumes} times more: {ending.reason}")
+                go(system, Path(order.image), journal, found, terms)
+                return
+        except Busy as busy:
+            if not polls_left:
+                raise
+            if polls_left == _POLLS - 1:
+                say(f"Waiting: {busy}")
+        sleep(_POLL)
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        resume(System())
+    except KeyboardInterrupt:
+        say("Not resuming: cancelled")
+    except (Failure, OSError) as failure:
+        say(f"Not resuming: {failure}")
+        sys.exit(1)
