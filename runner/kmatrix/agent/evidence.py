@@ -122,7 +122,7 @@ def describe(state: State) -> str:
 
 def _sentence(rule: Rule, wish: Wish, state: State) -> str:
     wanted = wish if isinstance(wish, str) else "on" if wish else "off"
-    evidence = f' ["{state.evidence}"]' if state.evidence else ""
+    evidence = f' ["{state.evidence}"]' if state.evidence.lower() not in ("", state.status) else ""
     note = f"; {rule.note}" if rule.note and wish else ""
     return f"{rule.name}: wanted {wanted}, but it is {describe(state)}{evidence}{note}"
 

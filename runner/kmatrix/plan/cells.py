@@ -23,7 +23,7 @@ def cells_of(kernel: KernelSpec, variants: Sequence[Variant], table: Table) -> l
         lines = (*kernel.kconfig, *variant.kconfig)
         check_kconfig(f"variants.{variant.name}", f"kernels.{kernel.name}.kconfig", lines, variant, table)
         sharing.setdefault(_compiled_part(variant, table), []).append(variant)
-    builds = {}
+    builds: dict[str, Build] = {}
     for group in sharing.values():
         build = Build(
             kernel,

@@ -20,6 +20,7 @@ _DEEP_KEY = re.compile(r"(?:\.[^.\n=,]++){100}")
 _SYNTAX_HINTS = (
     ("[\u201c\u201d\u2018\u2019\u201e]", 'Use straight quotes: ".'),
     ("[\u00a0\u200b\ufeff]", "The line holds a no-break or invisible space. Type it again."),
+    ("\r.", "The line ends are bare carriage returns. Save the file with LF or CRLF."),
     ("\0", "Save the file as UTF-8."),
     (r"=.*\b(True|False|TRUE|FALSE|yes|no|on|off)\b", "Write true or false, in lower case."),
     (r'=\s*".*\\', "Inside \"...\" a backslash begins an escape. Use '...' to keep it."),
@@ -65,7 +66,10 @@ def parse(text: str) -> dict[str, Any]:
     try:
         if _DEEP_KEY.search(text):
             raise RecursionError
-        return tomllib.loads(text)
+        data = tomllib.loads(text)
+        # A hexadecimal number can be too long for Python to print, and would fail in a later message.
+        repr(data)
+        return data
     except RecursionError:
         raise BadInput("tables or lists are nested too deeply") from None
     except tomllib.TOMLDecodeError as error:
@@ -110,8 +114,6 @@ def shown(value: object) -> str:
     """A value, much as TOML writes it."""
     if isinstance(value, dict | list):
         return "a table" if isinstance(value, dict) else "a list"
-    if isinstance(value, int) and abs(value) > 10**30:
-        return "a number of that size"
     text = json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= 80 else f"{text[:77]}..."
 

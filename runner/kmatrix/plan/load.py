@@ -106,7 +106,7 @@ def _check_placement(data: Mapping[str, Any]) -> None:
     tables: dict[str, tuple[object, Collection[str]]] = {
         key: (data.get(key), ()) for key in ("kernels", "variants", "axes", "machine", "sysctl")
     }
-    for key, model in (*_NAMED_TABLES.items(), ("mitigation", Row)):
+    for key, model in (_NAMED_TABLES | {"mitigation": Row}).items():
         if isinstance(named := data.get(key), dict):
             tables |= {f"{key}.{name}": (table, model.model_fields) for name, table in named.items()}
     for where, (table, own) in tables.items():

@@ -9,7 +9,7 @@ from kmatrix.plan import cmdline
 from kmatrix.plan.kernel_spec import KCONFIG_LINE
 from kmatrix.plan.model import Build, Variant
 from kmatrix.plan.table import Row, Table
-from kmatrix.plan.wishes import said, switch_of
+from kmatrix.plan.wishes import complete, said, switch_of
 
 # The menu that holds the others. Any kernel that has it also understands `mitigations=off`.
 UMBRELLA = ("CPU_MITIGATIONS", "SPECULATION_MITIGATIONS")
@@ -23,7 +23,8 @@ def symbols(table: Table) -> tuple[str, ...]:
     names = list(UMBRELLA)
     for row in table.values():
         names += row.kconfig
-        names += [name for wish in (True, *row.modes) for need in row.needed(wish) for name in need]
+        wishes: list[Wish] = [True, *row.modes]
+        names += [name for wish in wishes for need in row.needed(wish) for name in need]
     return tuple(dict.fromkeys(names))
 
 
@@ -148,7 +149,9 @@ def parameters_for(
         # It would override the wish on some kernels, so it becomes single switches too.
         kept = [word for word in kept if cmdline.key(word) != ALL]
         wishes[ALL] = False
-        wishes |= {base: AUTO for name in wanted if (base := table[name].rests_on) and base not in wishes}
+        wishes = complete(f"variants.{variant.name}", wishes, table)
+    if wishes.get("smt") is True:
+        kept = [word.replace(",nosmt", "") for word in kept]
     modern = config is not None and any(symbol in config for symbol in UMBRELLA)
     own = _switches(wishes, table, modern)
     words = (*(word for word in kept if word not in own), *own, *(w for w in variant.cmdline if w not in own))
