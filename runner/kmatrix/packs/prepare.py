@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -12,6 +12,8 @@ from kmatrix.host.errors import BadInput
 from kmatrix.packs import pack, tree
 from kmatrix.plan.model import Matrix
 from kmatrix.plan.workloads import MANIFEST, WorkloadSpec
+
+Config = Mapping[str, str] | None
 
 # More than this would weigh on every hop, so it goes into a pack.
 _MOST_IN_INITRAMFS = 1_500_000
@@ -36,17 +38,28 @@ class Parts:
     root: Path | None
 
 
-def prepare(matrix: Matrix, releases: Collection[str]) -> list[Prepared]:
-    """`releases` are those of the cells' kernels."""
+def prepare(matrix: Matrix, kernels: Collection[tuple[str, Config]]) -> list[Prepared]:
+    """`kernels` holds the release and the configuration of each cell's kernel."""
     prepared = []
     room = _MOST_IN_INITRAMFS
     for spec in matrix.workloads:
-        parts = gather(spec, releases, room)
+        parts = gather(spec, [release for release, _ in kernels], room)
         room -= _size(parts.files) if parts.files else 0
+        for release, config in kernels if parts.root else ():
+            check_can_mount(spec.workload, release, config)
         prepared.append(
             Prepared(parts.workload, parts.files, parts.root and pack.squashed(parts.root, spec.name))
         )
     return prepared
+
+
+def check_can_mount(workload: Workload, release: str, config: Config) -> None:
+    needed = ["BLK_DEV_LOOP", "SQUASHFS", "SQUASHFS_LZ4"] + ["EXT4_FS"] * bool(workload.scratch)
+    if config and (missing := [f"CONFIG_{name}" for name in needed if config.get(name) not in ("y", "m")]):
+        raise BadInput(
+            f"the workload {workload.name} cannot run on {release}, which lacks {', '.join(missing)}",
+            "Add that to the kernel's kconfig, or leave out that kernel or this workload.",
+        )
 
 
 def gather(spec: WorkloadSpec, releases: Collection[str], room: int = _MOST_IN_INITRAMFS) -> Parts:

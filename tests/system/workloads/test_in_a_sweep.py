@@ -7,7 +7,6 @@ from pathlib import Path
 import pytest
 
 from kmatrix.host.resources import resource
-from kmatrix.plan.workloads import built_in
 from kmatrix.sweep.results import load_history
 from tests.system import harness
 
@@ -128,29 +127,37 @@ def test_a_light_pack_on_a_fresh_cold_disk_gives_what_try_gives(tmp_path):
     assert json.loads(tried.stdout)["digest"] == boot["http"].digest != ""
 
 
+def check_every_metric(image, boots):
+    for workload in load_history(image).plan.workloads:
+        for result in (boot[workload.name] for boot in boots):
+            assert list(values(result)) == list(workload.metrics)
+            assert all(min(metric.values) > 0 for metric in result.metrics)
+            assert ("ext4" in result.notes["storage"]) == bool(workload.scratch)
+        [digest] = {boot[workload.name].digest for boot in boots}
+        assert digest or workload.name in ("syscall", "pgbench")
+
+
+# One cell each, as the whole examples take long under emulation and one of them compiles two kernels.
 @pytest.mark.optin
-@pytest.mark.parametrize("name", built_in())
-def test_built_in_workload(tmp_path, name):
-    image = one_boot(tmp_path, [name])
-    [boot] = results(image)
-    [workload] = load_history(image).plan.workloads
-    measured = values(boot[name])
-    assert list(measured) == list(workload.metrics)
-    assert all(min(samples) > 0 for samples in measured.values())
-    assert boot[name].digest or name == "syscall"
-    assert name != "simulation" or len(boot[name].metrics[0].series) == 50
-    image.unlink()
+@pytest.mark.parametrize(
+    "names", ["syscall source-tree git", "kernel-build", "numpy sklearn pandas", "xgboost neural"]
+)
+def test_heavy_workloads(tmp_path, names):
+    laptop = resource("examples/laptop.toml").read_text()
+    image = one_boot(tmp_path, names.split(), laptop[laptop.index("[workload.") :], harness.STOCK)
+    check_every_metric(image, results(image, "--cpus", "1"))
 
 
 @pytest.mark.optin
-def test_postgresql_example(tmp_path):
-    text = resource("examples/postgresql.toml").read_text()
-    image = harness.build(tmp_path, text.replace("# quick", "quick").replace("rounds = 6", "rounds = 1"))
-    boots = results(image, "--cpus", "1")
-    assert len(boots) == 2
-    for boot in boots:
-        assert boot["pgbench"].notes["storage"] == "ext4 on disk, warm cache"
-        assert {name: min(v) > 0 for name, v in values(boot["pgbench"]).items()} == {
-            "throughput": True,
-            "p99": True,
-        }
+@pytest.mark.parametrize(
+    ("name", "cells", "cpus"), [("postgresql", 2, 1), ("web-server", 4, 1), ("three-servers", 3, 2)]
+)
+def test_example(tmp_path, name, cells, cpus):
+    text = resource(f"examples/{name}.toml").read_text()
+    image = harness.build(tmp_path, re.sub(r"rounds = \d+", "rounds = 1", text.replace("# quick", "quick")))
+    boots = results(image, "--cpus", cpus)
+    assert len(boots) == cells
+    check_every_metric(image, boots)
+    if name == "three-servers":
+        [rate] = boots[0]["simulation"].metrics
+        assert (len(rate.values), len(rate.series)) == (2 * cpus, 50)

@@ -1,9 +1,10 @@
 import pytest
 
+from kmatrix.formats.workloads import Workload
 from kmatrix.host import process
 from kmatrix.host.errors import BadInput
 from kmatrix.packs import tree
-from kmatrix.packs.prepare import gather
+from kmatrix.packs.prepare import check_can_mount, gather
 from kmatrix.plan.workloads import WorkloadTable, workload_specs
 
 
@@ -58,3 +59,11 @@ def test_alternatives_are_read_from_a_postinst():
         (5, "/usr/bin/awk", "/usr/bin/mawk"),
         (5, "/usr/bin/nawk", "/usr/bin/mawk"),
     ]
+
+
+def test_a_kernel_that_cannot_mount_the_pack_is_refused():
+    config = {"BLK_DEV_LOOP": "m", "SQUASHFS": "y", "SQUASHFS_LZ4": "y"}
+    check_can_mount(Workload("w", 1), "6.1", config)
+    check_can_mount(Workload("w", 1, scratch=1), "6.1", None)
+    with pytest.raises(BadInput, match=r"6\.1, which lacks CONFIG_EXT4_FS$"):
+        check_can_mount(Workload("w", 1, scratch=1), "6.1", config)
