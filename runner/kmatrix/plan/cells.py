@@ -45,7 +45,11 @@ def _needs_code(name: str, wish: Wish, table: Table) -> bool:
 def _compiled_part(variant: Variant, table: Table) -> object:
     """Equal for variants that differ only at boot."""
     removed = switches.removed_symbols(switches.removed_by(variant, table), table)
-    added = [name for name, row in table.items() if row.on is None and variant.wishes.get(name) is True]
+    added = [
+        name
+        for name, row in table.items()
+        if row.on is None and row.needs and variant.wishes.get(name) is True
+    ]
     return frozenset(removed), frozenset(added), frozenset(switches.options_of(variant.kconfig).items())
 
 

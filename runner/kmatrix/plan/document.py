@@ -21,6 +21,7 @@ _SYNTAX_HINTS = (
     ("[\u201c\u201d\u2018\u2019\u201e]", 'Use straight quotes: ".'),
     ("[\u00a0\u200b\ufeff]", "The line holds a no-break or invisible space. Type it again."),
     ("\r.", "The line ends are bare carriage returns. Save the file with LF or CRLF."),
+    ("^```", "Remove the Markdown fence."),
     ("\0", "Save the file as UTF-8."),
     (r"=.*\b(True|False|TRUE|FALSE|yes|no|on|off)\b", "Write true or false, in lower case."),
     (r'=\s*".*\\', "Inside \"...\" a backslash begins an escape. Use '...' to keep it."),
@@ -131,6 +132,8 @@ def checked(model: type[Model], data: object, key: str = "") -> Model:
         raise BadInput(f"{where}: unknown key", suggest(path[-1][:100], parent.get("properties", ())))
     if error["type"] == "missing":
         raise BadInput(f"{where} is missing")
+    if error["type"] == "too_long":
+        raise BadInput(f"{where}: more than {error['ctx']['max_length']:,} entries, which is the limit")
     if error["type"] == "string_pattern_mismatch":
         wanted = parent.get("properties", {}).get(path[-1], {}).get("description", "")
         raise BadInput(f"{where}: {shown(error['input'])} is not understood", wanted)

@@ -80,5 +80,5 @@ class MatrixFile(Strict):
     variants: dict[str, VariantTable] = Field({}, description="Variants, by name.")
     axes: dict[str, list[Any]] = Field({}, description="A variant for every combination of these wishes.")
     workload: dict[str, WorkloadTable] = Field({}, description="Own workloads, or changes to built-in ones.")
-    mitigation: dict[str, dict[str, Any]] = Field({}, description="New or changed rows of the table.")
+    mitigation: dict[str, dict[str, Any]] = Field({}, max_length=50, description="New or changed rows.")
     machine: MachineTable | None = None

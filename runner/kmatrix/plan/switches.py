@@ -169,8 +169,9 @@ def _switches(wishes: Mapping[str, Wish], table: Table, modern: bool) -> tuple[s
     blanket = wishes.get(ALL) is False
     whole = blanket and not any(wishes.get(name) for name, row in table.items() if row.blanket)
     words = [f"{ALL}=off"] if whole else [f"{ALL}=auto"] if wishes.get(ALL) else []
+    named = [name for name in table if name in wishes]
     for name, row in table.items():
-        sharing = [other for other in switch_of(name, table) if other in wishes]
+        sharing = [other for other in named if (table[other].part_of or other) == (row.part_of or name)]
         # Of rows with one switch, the most exact wish sets it: a mode, then the narrower row.
         exact = max(sharing, key=lambda other: _exactness(wishes[other], table[other]), default=None)
         if exact == name:

@@ -232,6 +232,7 @@ def test_a_ready_made_kernel_is_not_compiled(tmp_path, keys):
         ('split = "leave-one-out"\nsplit_among = ["smt"]', "", ["split_among", "buffers"]),
         ("control = true", "[variants.a]\n[variants.a-again]", ["already a variant called a-again"]),
         ('hosts = ["a", "a"]', "", ["hosts: a is listed twice"]),
+        pytest.param(f"hosts = {list(map(str, range(1001)))}", "", ["hosts: more than 1,000"], id="hosts"),
         ('hosts = ["../a"]', "", ["hosts", "cannot be a name", "ASCII letters"]),
         ('launcher = "stok"', "", ["launcher:", "name one of the matrix's kernels"]),
         ("", '[variants."a b"]', ['"a b" cannot be a name']),
