@@ -102,6 +102,8 @@ def test_vulnerable_is_the_kernels_word_and_not_the_switch():
         "mds": "on",
         "srbds": "off",
     }
+    states = read_states(RULES, saying(spectre_v2="Vulnerable"), None)
+    assert [name for name, state in states.items() if state.vulnerable] == ["spectre_v2"]
 
 
 SSB = "Mitigation: Speculative Store Bypass disabled"
