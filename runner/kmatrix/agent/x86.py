@@ -34,12 +34,12 @@ def clear_speculation_controls(cpus: list[int]) -> None:
 
 
 def _clear(cpus: list[int], name: str, bits: int) -> None:
-    register = int(MCU_OPT_CTRL, 16)
+    register = int(name, 16)
     for cpu in cpus:
         with contextlib.suppress(OSError), open(f"/dev/cpu/{cpu}/msr", "r+b", buffering=0) as file:
             value = int.from_bytes(os.pread(file.fileno(), 8, register), "little")
-            if value & _DEFENCES_OFF:
-                os.pwrite(file.fileno(), (value & ~_DEFENCES_OFF).to_bytes(8, "little"), register)
+            if value & bits:
+                os.pwrite(file.fileno(), (value & ~bits).to_bytes(8, "little"), register)
 
 
 def changed_msrs(before: dict[str, int], now: dict[str, int]) -> list[str]:
