@@ -42,6 +42,10 @@ def place(root: Path, order: Order) -> None:
     _write(root / _ORDER, codec.encode(order))
 
 
+def placed(root: Path) -> bool:
+    return (root / _UNIT).exists()
+
+
 def forget(root: Path) -> None:
     """The order alone. The service stays known, so that it can be stopped."""
     (root / _ORDER).unlink(missing_ok=True)
@@ -59,7 +63,7 @@ def remove(root: Path) -> bool:
 
 def cancel(system: System) -> bool:
     """The service first: caught in a launch, it would place the order again."""
-    stood = (system.root / _UNIT).exists()
+    stood = placed(system.root)
     if stood:
         system.stop_service(SERVICE)
     return remove(system.root) or stood

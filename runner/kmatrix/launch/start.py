@@ -51,6 +51,8 @@ def launch(
     with open_image(image, write=not dry_run) as journal:
         if ending := last_ending(journal):
             print(printable(f"The last launch ended thus: {ending.reason}."), flush=True)
+        if dry_run and standing.placed(system.root):
+            print("An automatic resume is due. `kmatrix launch --cancel` calls it off.")
         if not journal.replay().next_boot():
             print("No boot is left to run. `kmatrix report` tells the results, and `extend` adds rounds.")
             return

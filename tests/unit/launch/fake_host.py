@@ -1,0 +1,142 @@
+"""A rented server as a folder: the /proc, /sys, /run and /dev of Debian 12 on RAID1, and an image on it."""
+
+import os
+import struct
+import zlib
+
+from kmatrix.formats import codec
+from kmatrix.formats.blob import Blob
+from kmatrix.formats.facts import Facts
+from kmatrix.formats.journal import PARTITION_TYPE, Journal, frame
+from kmatrix.formats.launch import TICKET, Ticket
+from kmatrix.formats.plan import Boot
+from kmatrix.initramfs import newc
+from kmatrix.launch import extents
+from kmatrix.launch.start import launch
+from kmatrix.launch.terms import Terms
+from tests.md_superblock import superblock
+from tests.unit.fake_machine import make_cell, make_plan
+from tests.unit.files import write_files
+
+SIZE = 4 << 20
+ARRAY = "sys/devices/virtual/block/md0"
+SATA = "sys/devices/pci0000:00/0000:00:17.0"
+DISKS = {"sda": f"{SATA}/ata1/host0/0:0:0:0/block/sda", "sdb": f"{SATA}/ata2/host1/1:0:0:0/block/sdb"}
+MOUNTS = """\
+22 28 0:20 / /sys rw,nosuid,nodev,noexec,relatime shared:7 - sysfs sysfs rw
+28 1 9:0 / / rw,relatime shared:1 - ext4 /dev/md0 rw,errors=remount-ro
+"""
+
+
+def guarded(name, **changes):
+    return make_cell(name, **{"watchdogs": ("IPMI", "iTCO_wdt")} | changes)
+
+
+class FakeHost:
+    """Stands for `launch.system.System`. `deeds` are what was done to it, in order."""
+
+    def __init__(self, folder, monkeypatch):
+        self.root, self.image = folder / "root", folder / "sweep.img"
+        self.deeds, self.failing, self.bmc = [], {}, False
+        self.running = Facts("6.1", cmdline="ro console=tty0 console=ttyS1,57600n8 quiet", memory=1 << 34)
+        self.extents = [extents.Extent(0, 0, SIZE)]
+        monkeypatch.setattr(extents, "read", lambda file: extents.checked(self.extents))
+        self.write({"proc/self/mountinfo": MOUNTS, "sys/kernel/kexec_loaded": 0, "run/systemd/system/x": ""})
+        self.write({f"proc/self/fdinfo/{number}": "pos:\t0\nmnt_id:\t28\n" for number in range(100)})
+        self.link("sys/class/ipmi/ipmi0/device/driver", "sys/bus/platform/drivers/ipmi_si")
+        self.link(f"{SATA}/driver", "sys/bus/pci/drivers/ahci")
+        self.device(ARRAY, "9:0")
+        state = {"level": "raid1", "metadata_version": "1.2", "degraded": 0, "sync_action": "idle"}
+        state |= {"resync_start": "none", "bitmap/location": "+8"}
+        self.write({f"{ARRAY}/md/{name}": value for name, value in state.items()})
+        for role, (name, disk) in enumerate(DISKS.items()):
+            self.device(disk, f"8:{16 * role}")
+            self.link(f"{disk.partition('/block/')[0]}/driver", "sys/bus/scsi/drivers/sd")
+            for number in (1, 2):
+                self.device(f"{disk}/{name}{number}", f"8:{16 * role + number}", partition=number)
+            self.write({f"{ARRAY}/md/dev-{name}1/state": "in_sync", f"{disk}/{name}1/holders/md0": ""})
+            self.link(f"{ARRAY}/md/dev-{name}1/block", f"{disk}/{name}1")
+            (self.root / "dev").mkdir(exist_ok=True)
+            (self.root / f"dev/{name}1").write_bytes(bytes(4096) + superblock(role))
+        (self.root / "dev/md0").symlink_to(self.image)
+        self.build()
+
+    def write(self, files):
+        write_files(self.root, files)
+
+    def link(self, path, target):
+        (self.root / path).parent.mkdir(parents=True, exist_ok=True)
+        (self.root / path).symlink_to(self.root / target)
+
+    def device(self, path, number, **files):
+        self.write(
+            {f"{path}/{n}": text for n, text in ({"dev": number, "size": SIZE // 512} | files).items()}
+        )
+        self.link(f"sys/dev/block/{number}", path)
+
+    def mount(self, device, kind="ext4", options="rw"):
+        """Puts the image on another file system than the root."""
+        self.write({"proc/self/mountinfo": f"{MOUNTS}40 28 {device} / /srv rw - {kind} /dev/x {options}\n"})
+        self.write({f"proc/self/fdinfo/{number}": "mnt_id:\t40\n" for number in range(100)})
+
+    def build(self, cells=None, launcher_lacks=(), **changes):
+        kernel, initrd = (
+            Blob(at, 6, zlib.crc32(data)) for at, data in ((4096, b"kernel"), (8192, b"initrd"))
+        )
+        launcher = Boot(kernel, (initrd,), "panic=0 console=ttyS0", launcher_lacks)
+        plan = make_plan(cells or [guarded(name) for name in "ab"], launcher=launcher, **changes)
+        table = struct.pack("<4xB3xII48x", PARTITION_TYPE, 2048, SIZE // 512 - 2048) + b"\x55\xaa"
+        with self.image.open("wb") as file:
+            file.truncate(SIZE)
+            for offset, data in ((446, table), (4096, b"kernel"), (8192, b"initrd"), (1 << 20, frame(plan))):
+                os.pwrite(file.fileno(), data, offset)
+
+    def launch(self, *, host=None, confirmed=True, dry_run=False, **terms):
+        launch(self, self.image, Terms(**terms), host=host, confirmed=confirmed, dry_run=dry_run)
+
+    def record(self, *records):
+        with self.image.open("r+b") as file:
+            journal = Journal(file.fileno())
+            journal.replay()
+            for record in records:
+                journal.append(record)
+
+    @property
+    def ticket(self):
+        return codec.decode(Ticket, newc.unpack(self.initrd.removesuffix(b"initrd"))[TICKET].data)
+
+    def _do(self, deed):
+        if deed in self.failing:
+            raise self.failing[deed]
+        self.deeds.append(deed)
+
+    def is_root(self):
+        return True
+
+    def facts(self):
+        return self.running
+
+    def acpi_parameters(self):
+        return ["acpi_rsdp=0x7f"]
+
+    def bmc_running(self):
+        return self.bmc
+
+    def set_bmc(self, seconds):
+        self._do("arm" if seconds else "disarm")
+
+    def can_import(self, module):
+        return True
+
+    def stop_service(self, name):
+        self._do("stop")
+
+    def load(self, kernel, initrd, cmdline):
+        self._do("load")
+        self.kernel, self.initrd, self.cmdline = kernel, initrd, cmdline
+
+    def unload(self):
+        self._do("unload")
+
+    def leave(self):
+        self._do("leave")

@@ -1,0 +1,169 @@
+"""A launch that is allowed: what it does, in which order, and what it takes back if it fails."""
+
+import argparse
+import shutil
+import time
+
+import pytest
+
+from kmatrix.cli.launch import duration
+from kmatrix.formats.records import Attempt, Progress, Started, Stopped
+from kmatrix.host.errors import Failure
+from kmatrix.launch import standing
+from kmatrix.launch.resume import resume
+from kmatrix.sweep.results import load_history
+from tests.md_superblock import UUID
+from tests.unit.launch.fake_host import ARRAY
+
+LOST = (Started("m"), Attempt(0, 1, "token", "launcher", "kexec_load", Progress(2), Started("m")))
+
+
+def left_behind(host):
+    return [path.name for top in ("etc", "var") for path in (host.root / top).rglob("*") if not path.is_dir()]
+
+
+def come_back(host, *records, sleep=lambda seconds: None):
+    """Whether the host launched again."""
+    host.record(*records)
+    host.deeds.clear()
+    resume(host, sleep)
+    return "leave" in host.deeds
+
+
+def test_a_dry_run_tells_and_changes_nothing(host, capsys):
+    before, host.extents = host.image.read_bytes(), []
+    host.launch(dry_run=True, resumes=4)
+    said = capsys.readouterr().out
+    assert "RAID1 of sda1 and sdb1" in said and "4.2 MB of holes" in said and "4 times at most" in said
+    assert (host.deeds, left_behind(host), host.image.read_bytes() == before) == ([], [], True)
+
+
+def test_the_launcher_gets_the_hosts_console_a_way_back_and_proof_of_the_place(host):
+    host.build(hosts=("one", "two"))
+    host.write({"sys/class/rtc/rtc0/since_epoch": int(time.time()) + 7200})
+    host.launch(host="two", deadline=time.time() + 600)
+    assert host.deeds == ["load", "arm", "leave"] and left_behind(host) == []
+    assert host.cmdline.startswith("console=tty0 console=ttyS1,57600n8 panic=0 console=ttyS0 panic=5 ")
+    assert {"kmatrix.hosted=1", "acpi_rsdp=0x7f"} < set(host.cmdline.split())
+    ticket = host.ticket
+    assert ticket.site.array == UUID and ticket.deadline == pytest.approx(time.time() + 7800, abs=120)
+    history = load_history(host.image)
+    assert history.position.progress.host == "two" and "the launcher left no record" in history.stopped
+
+    def proven():
+        with host.image.open("rb") as file:
+            return [proof.holds(ticket.site, file.fileno()) for proof in (ticket.mark, ticket.writable)]
+
+    assert proven() == [True, True]
+    host.record(Stopped("changed"))
+    assert proven() == [True, False]
+    host.build(hosts=("one", "two"))
+    host.launch(host="two")
+    assert proven() == [False, False]
+
+
+def test_a_controller_whose_watchdog_the_launcher_would_not_take_over_is_left_alone(host):
+    host.build(launcher_lacks=("ipmi_watchdog",))
+    host.launch()
+    host.build()
+    host.bmc = True
+    host.launch()
+    assert host.deeds == ["load", "leave"] * 2
+
+
+def test_extents_that_do_not_lead_to_the_image_stop_it_before_the_load(host):
+    (host.root / "dev/md0").unlink()
+    shutil.copy(host.image, host.root / "dev/md0")
+    with pytest.raises(Failure, match="does not hold the image where the file system says"):
+        host.launch()
+    assert host.deeds == []
+
+
+@pytest.mark.parametrize("error", [Failure("no"), KeyboardInterrupt()])
+@pytest.mark.parametrize(
+    ("step", "deeds"),
+    [("load", "unload"), ("arm", "load disarm unload"), ("leave", "load arm disarm unload")],
+)
+def test_a_failure_leaves_no_kernel_timer_or_service_behind(host, step, deeds, error):
+    host.failing[step] = error
+    with pytest.raises(type(error)):
+        host.launch(resumes=2)
+    assert (host.deeds, left_behind(host)) == (deeds.split(), [])
+    assert "called off" in load_history(host.image).stopped
+
+
+def test_it_resumes_only_as_often_as_allowed_and_keeps_the_deadline(host):
+    deadline = time.time() + 9000
+    host.launch(resumes=3, deadline=deadline)
+    assert [come_back(host, *LOST) for _ in range(5)] == [True, True, True, False, False]
+    assert host.ticket.deadline == deadline and left_behind(host) == []
+
+
+@pytest.mark.parametrize(
+    ("records", "again"),
+    [
+        ((*LOST, Stopped("it had to reset: MSR", reset=True)), True),
+        ((*LOST, Stopped("the deadline has come")), False),
+        ((Started("m"),), False),
+        ((), False),
+    ],
+)
+def test_it_resumes_only_what_can_get_further(host, records, again):
+    host.launch(resumes=5)
+    assert come_back(host, *records) == again
+    assert bool(left_behind(host)) == again
+
+
+def test_a_crash_while_resuming_does_not_repeat(host):
+    host.launch(resumes=5, pause=77)
+    seen = []
+    come_back(host, *LOST, sleep=lambda seconds: seen.append((seconds, standing.read(host.root))))
+    assert seen == [(77, None)]
+
+
+def test_it_waits_for_the_array_and_not_past_the_deadline(host, monkeypatch):
+    host.launch(resumes=5, deadline=time.time() + 9000)
+    states = iter(["resync", "resync", "idle"])
+    assert come_back(host, *LOST, sleep=lambda _: host.write({f"{ARRAY}/md/sync_action": next(states)}))
+    later = time.time() + 9001
+    monkeypatch.setattr(time, "time", lambda: later)
+    with pytest.raises(Failure, match="the deadline has passed"):
+        come_back(host, *LOST)
+    assert left_behind(host) == []
+
+
+def test_another_image_in_its_place_is_not_resumed(host):
+    host.launch(resumes=5)
+    host.build()
+    with pytest.raises(Failure, match="was replaced"):
+        come_back(host, *LOST)
+    assert (host.deeds, left_behind(host)) == ([], [])
+
+
+def test_cancelling_or_launching_by_hand_ends_the_order(host, capsys):
+    host.launch(resumes=5)
+    host.launch(dry_run=True)
+    assert "`kmatrix launch --cancel` calls it off" in capsys.readouterr().out
+    assert (standing.cancel(host), standing.cancel(host)) == (True, False)
+    assert (host.deeds[-1], left_behind(host)) == ("stop", [])
+    host.launch(resumes=5)
+    host.launch()
+    assert left_behind(host) == []
+
+
+def test_a_disk_is_remembered_by_a_name_that_lasts(host):
+    host.link("dev/disk/by-partuuid/0fc6-02", "dev/sda1")
+    assert standing.lasting_name(host.root, host.root / "dev/sda1").name == "0fc6-02"
+    assert standing.lasting_name(host.root, host.image) == host.image
+
+
+def test_the_path_of_python_stays_a_path_in_the_unit():
+    assert 'ExecStart="/my venv/100%%h/python" -I' in standing.unit("/my venv/100%h/python")
+
+
+def test_durations():
+    spelt = {"90s": 90, "8H": 28800, "1h30m": 5400, " 1 h 30 min": 5400, "1.5d": 129600}
+    assert {text: duration(text) for text in spelt} == spelt
+    for text in ("", "8", "0s", "-1h", "soon", "1e9h", "400d", "18:00"):
+        with pytest.raises(argparse.ArgumentTypeError):
+            duration(text)
