@@ -144,7 +144,7 @@ def check_every_metric(image, boots):
 )
 def test_heavy_workloads(tmp_path, names):
     laptop = resource("examples/laptop.toml").read_text()
-    image = one_boot(tmp_path, names.split(), laptop[laptop.index("[workload.") :], harness.STOCK)
+    image = one_boot(tmp_path, names.split(), laptop[laptop.index("[workload.") :])
     check_every_metric(image, results(image, "--cpus", "1"))
 
 
