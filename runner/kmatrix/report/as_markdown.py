@@ -10,7 +10,8 @@ from kmatrix.report.document import Block, Bullets, Grid, Log, Paragraph, Sectio
 _ENTITIES = {"<": "&lt;", ">": "&gt;", "&": "&amp;"}
 # Markup anywhere; an underscore that can start or end emphasis; what starts a link, a list or a rule.
 _MARKUP = re.compile(
-    r"[\\`*\[\]|~#$@<>&]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+=]|(?<=\d)[.)](?= )", re.IGNORECASE
+    r"[\\`*\[\]|~#$@<>&]|(?<![^\W_])_|_(?![^\W_])|:(?=//)|(?<=www)\.|^[-+](?!\d)|(?<=\d)[.)](?= )",
+    re.IGNORECASE,
 )
 
 

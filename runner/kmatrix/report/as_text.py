@@ -78,23 +78,25 @@ class _Page:
             rows.append(([_GAP * row.inner + cells[0], *cells[1:]], _STYLES.get(row.verdict, "")))
         widths = [max(map(cell_len, column)) for column in zip(*(cells for cells, _ in rows), strict=True)]
         # The names in the first column give way before any figure does.
-        over = sum(widths) + len(_GAP) * len(widths) - self.width
+        indent = "" if grid.header else _GAP
+        room = self.width - len(indent) - len(_GAP) * (len(widths) - 1)
+        over = sum(widths) - room
         if over > 0 and grid.header:
             widths[0] = max(min(widths[0], 12), widths[0] - over)
-        while (over := sum(widths) + len(_GAP) * len(widths) - self.width) > 0:
+        while (over := sum(widths) - room) > 0:
             widest = widths.index(max(widths))
             widths[widest] -= 1 + over // 2 if widths[widest] > over else 1
         for cells, style in rows:
             if cell_len(cells[0]) > widths[0]:
-                yield from self._wrap(cells[0], _GAP, _GAP * 2, style)
+                yield from self._wrap(cells[0], indent, _GAP * 2, style)
                 cells = ["", *cells[1:]]
             parts = [
                 [cell] if cell_len(cell) <= width else textwrap.wrap(cell, width, break_on_hyphens=False)
                 for cell, width in zip(cells, widths, strict=True)
             ]
             for pieces in itertools.zip_longest(*parts, fillvalue=""):
-                line = ""
+                line = []
                 for column, piece in enumerate(pieces):
                     padding = " " * (widths[column] - cell_len(piece))
-                    line += _GAP + (padding + piece if column in grid.figures else piece + padding)
-                yield line.rstrip(), style
+                    line.append(padding + piece if column in grid.figures else piece + padding)
+                yield (indent + _GAP.join(line)).rstrip(), style

@@ -38,11 +38,13 @@ def _on(visit: Visit) -> list[str]:
 
 
 def vulnerable(visit: Visit, samples: Samples) -> list[str]:
-    """Also by the kernel's own word, for a flaw that the mitigation table does not know."""
-    known = {rule.file for history in samples.histories for rule in history.plan.rules}
+    """The flaws by the kernel's names for them, also any that the mitigation table does not know."""
+    rules = [rule for history in samples.histories for rule in history.plan.rules]
+    flaws = {rule.name: rule.file for rule in rules if rule.file and not rule.parts}
     files = visit.facts.vulnerabilities if visit.facts else {}
-    unknown = [name for name, text in files.items() if name not in known and text.startswith("Vulnerable")]
-    return list(dict.fromkeys([name for name, state in visit.states.items() if state.vulnerable] + unknown))
+    found = [flaws.get(name, name) for name, state in visit.states.items() if state.vulnerable]
+    found += [name for name, text in files.items() if text.startswith("Vulnerable")]
+    return list(dict.fromkeys(found))
 
 
 def _by_cell(samples: Samples) -> dict[str, list[Visit]]:

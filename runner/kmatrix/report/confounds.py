@@ -109,7 +109,8 @@ def _notes(pair: Pair, one: Visits, other: Visits, control: bool) -> Iterator[st
         yield f"these variants are separate builds, which differ in {listed(build)}"
     along = _changed(one, other) - asked - (_ONE_SWITCH if asked & _ONE_SWITCH else set())
     if along and (control or ALL not in asked):
-        yield f"a switch took {listed(sorted(along), 12)} along, so the cost is not that of one mitigation"
+        names = listed((f'"{name}"' for name in sorted(along)), 12)
+        yield f"a switch took {names} along, so the cost is not that of one mitigation"
 
 
 def _unsteady(verified: dict[tuple[str, Cell], list[Visit]]) -> Iterator[str]:

@@ -7,7 +7,6 @@ from collections.abc import Iterator, Sequence
 from typing import TypeVar
 
 from kmatrix.report.analysis import Answer, Results, grouped
-from kmatrix.report.estimates import ratio
 from kmatrix.report.measures import Measure
 from kmatrix.report.questions import Cost, Pair
 from kmatrix.report.verdicts import Verdict
@@ -146,8 +145,8 @@ def _hosts(results: Results) -> Iterator[str]:
 
 
 def _noise_floor(results: Results) -> Iterator[str]:
-    if sizes := [answer.size for answer in results.noise_floor]:
-        typical, worst = (percent(ratio(size)).lstrip("+") for size in (statistics.median(sizes), max(sizes)))
+    if sizes := [1 + abs(answer.estimate.slowdown - 1) for answer in results.noise_floor]:
+        typical, worst = (percent(size).lstrip("+") for size in (statistics.median(sizes), max(sizes)))
         yield (
             f"Noise floor: the A/A control, which repeats the baseline, is off by {typical}"
             + (f" in the median metric and {worst} at most." if len(sizes) > 1 else ".")

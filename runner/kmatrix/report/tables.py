@@ -73,7 +73,7 @@ def _pair(answers: list[Answer[Pair]], results: Results, brief: bool) -> Grid:
     baseline = pair.baseline.variant if pair.same_kernel else pair.baseline
     return Grid(
         f"{pair.cell} against {baseline}{results.on_cpu(answers[0].measure)} ({role}boots: {boots})",
-        ("", "baseline", "value", *_JUDGED),
+        ("", "base", "value", *_JUDGED),
         rows,
         figures=(1, 2, 3),
         note=f"not listed: {listed(f'{count} {name}' for name, count in hidden.items())}" if hidden else "",

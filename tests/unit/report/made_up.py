@@ -13,7 +13,7 @@ from kmatrix.cli.main import main
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.facts import Facts
 from kmatrix.formats.journal import frame
-from kmatrix.formats.mitigations import State
+from kmatrix.formats.mitigations import Rule, State
 from kmatrix.formats.plan import Analysis, Boot, Cell, KernelInfo, Plan
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import LAUNCHER, Arrived, Assigned, Attempt, Ended, Measured, Started
@@ -98,6 +98,7 @@ def sweep(
     rng, name = random.Random(seed), f"sweep{next(_sweeps)}"
     plan = Plan(name, seed, rounds, tuple(cells), (Workload("syscall", 60),), analysis=Analysis(**analysis))
     plan = replace(plan, rootfs={"maker": "Buildroot 2025.02"}, matrix=f"rounds = {rounds}\n", kmatrix="0.1")
+    plan = replace(plan, rules=(Rule("pti", "meltdown"),))
     records = [plan, Assigned(host)] if host else [plan]
     position = Position.start(plan).after(records[-1])
     while (step := position.next_boot()) and position.progress.attempts != boots:

@@ -35,7 +35,7 @@ def test_a_clean_sweep(path):
     assert only(found["comparisons"], metric="loop")["verdict"] == "same"
     text = words(path)
     assert "6.1/on is slower than off in 1 of 2 metrics" in text.partition("Comparisons")[0]
-    assert "6.1/off (8 verified boots) parameters pti=off active nothing left vulnerable pti" in text
+    assert "6.1/off (8 verified boots) parameters pti=off active nothing left vulnerable meltdown" in text
     assert all(part in text for part in ("Haswell", "c0ffee" * 6, "Buildroot 2025.02", "boots: 8 each"))
 
 
@@ -155,7 +155,13 @@ def test_a_switch_that_takes_another_along(path):
     def change(boot):
         boot.states["bhi"] = boot.states["pti"]
 
-    assert warned(report(sweep(path, change=change)), "took bhi along")
+    assert warned(report(sweep(path, change=change)), 'took "bhi" along')
+
+
+def test_what_is_left_vulnerable_goes_by_the_name_of_the_flaw(path):
+    files = {"meltdown": "Vulnerable", "new_flaw": "Vulnerable: no fix", "l1tf": "Not affected"}
+    found = report(sweep(path, change=facts("off", vulnerabilities=files)))
+    assert only(found["boots"], round=1, variant="off")["vulnerable"] == ["meltdown", "new_flaw"]
 
 
 def test_variants_that_turn_out_alike(path):
