@@ -1,4 +1,6 @@
 BIN := .venv/bin
+# The tests of one file share their sweeps, so each file stays on one core.
+PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
 .PHONY: setup smoke test test-full lint lock
 
@@ -9,10 +11,11 @@ smoke: setup
 	$(BIN)/kmatrix smoke -o out/smoke --force
 
 test: setup
-	$(BIN)/pytest
+	$(PYTEST)
 
-test-full: setup
-	$(BIN)/pytest -m 'not optin'
+test-full: test
+	@scripts/setup chromium
+	$(PYTEST) -m 'slow and not optin'
 
 lint: setup
 	@scripts/lint

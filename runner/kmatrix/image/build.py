@@ -9,6 +9,7 @@ from pathlib import Path
 from kmatrix import __version__
 from kmatrix.formats import words
 from kmatrix.formats.journal import frame
+from kmatrix.formats.launch import lacking
 from kmatrix.formats.plan import Boot, Cell, Plan, Stamp
 from kmatrix.formats.room import journal_size
 from kmatrix.host.console import say
@@ -20,7 +21,7 @@ from kmatrix.image.initrds import Initrds
 from kmatrix.image.output import new_image
 from kmatrix.initramfs.custom import custom_rootfs
 from kmatrix.initramfs.debian import debian_rootfs
-from kmatrix.initramfs.microcode import early_microcode
+from kmatrix.initramfs.microcode import Microcode, early_microcode
 from kmatrix.initramfs.modules import check_names
 from kmatrix.kernels.config import read_config
 from kmatrix.kernels.kernel import Kernel
@@ -48,22 +49,22 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
         prepared = prepare(matrix, [(kernel.release, _config(kernel)) for kernel in kernels.values()])
         initrds = Initrds(rootfs, {p.workload.name: p.files for p in prepared if p.files}, stamp)
 
-        parts, cmdline = (
-            initrds.parts(launcher, _config(launcher)),
-            launcher_cmdline(stamp.id, stamp.settings),
-        )
-        image = launcher.image.read_bytes()
-        disk = Disk(
-            file, grub.boot_partition(Path(folder), image, b"".join(parts), cmdline, stamp.settings.console)
-        )
+        cmdline = launcher_cmdline(stamp.id, stamp.settings)
+        initrd = b"".join(initrds.parts(launcher, _config(launcher)))
+        fat = grub.boot_partition(Path(folder), launcher.image, initrd, cmdline, stamp.settings.console)
+        disk = Disk(file, fat)
+
+        def store(kernel: Kernel, early: Microcode | None = None) -> Boot:
+            config = _config(kernel)
+            parts = [*([early.cpio] if early else []), *initrds.parts(kernel, config)]
+            lacks = lacking(config, modular=bool(kernel.modules))
+            return Boot(disk.add(kernel.image), tuple(map(disk.add, parts)), "", lacks=lacks)
+
         planned = []
         for cell in matrix.cells:
             kernel, early = kernels[cell.name], microcode.get(cell.variant.microcode)
-            initrd = [*([early.cpio] if early else []), *initrds.parts(kernel, _config(kernel))]
-            boot = Boot(disk.add(kernel.image), tuple(map(disk.add, initrd)), "")
-            planned.append(
-                replace(_cell(matrix, cell, kernel, boot, stamp), microcode=early.revisions if early else {})
-            )
+            described = _cell(matrix, cell, kernel, store(kernel, early), stamp)
+            planned.append(replace(described, microcode=early.revisions if early else {}))
         workloads = tuple(replace(p.workload, pack=disk.add(p.pack) if p.pack else None) for p in prepared)
         scratch = max((workload.scratch for workload in workloads), default=0)
         plan = Plan(
@@ -77,15 +78,14 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
             settings=matrix.settings,
             hosts=matrix.hosts,
             quick=matrix.quick,
-            launcher=Boot(disk.add(image), tuple(map(disk.add, parts)), cmdline),
+            launcher=replace(store(launcher), cmdline=cmdline),
             scratch=disk.reserve(scratch) if scratch else None,
             rootfs=rootfs.origin,
             matrix=matrix.text,
             kmatrix=__version__,
         )
-        disk.finish(
-            boot_code, frame(plan), journal_size(workloads, plan.rounds * len(plan.cells)), plan.scratch
-        )
+        room = journal_size(workloads, plan.rounds * len(plan.cells))
+        disk.finish(boot_code, frame(plan), room, plan.scratch)
     say(f"Built {path} ({words.size(path.stat().st_size)}): {len(planned)} cells, {plan.rounds} rounds")
 
 

@@ -1,6 +1,7 @@
 """The boot loader, for BIOS and UEFI alike. It starts the launcher and never writes anything."""
 
 import re
+import shutil
 from pathlib import Path
 
 from kmatrix.formats import words
@@ -19,16 +20,16 @@ def boot_code(folder: Path) -> tuple[bytes, bytes]:
     return (_LIBRARY / "i386-pc/boot.img").read_bytes()[:440], core.read_bytes()
 
 
-def boot_partition(folder: Path, kernel: bytes, initrd: bytes, cmdline: str, console: str) -> Path:
+def boot_partition(folder: Path, kernel: Path, initrd: bytes, cmdline: str, console: str) -> Path:
     """A FAT file system, as a file in `folder`."""
     tree, fat = folder / "tree", folder / "boot.fat"
     for inside in ("EFI/BOOT", "kmatrix"):
         (tree / inside).mkdir(parents=True)
     _core("x86_64-efi", tree / "EFI/BOOT/BOOTX64.EFI")
-    (tree / "kmatrix/vmlinuz").write_bytes(kernel)
+    shutil.copyfile(kernel, tree / "kmatrix/vmlinuz")
     (tree / "kmatrix/initrd").write_bytes(initrd)
     (tree / "kmatrix/grub.cfg").write_text(configuration(cmdline, console))
-    megabytes = max(16, (len(kernel) + len(initrd)) * 21 // 20 // _MEGABYTE + 4)
+    megabytes = max(16, (kernel.stat().st_size + len(initrd)) * 21 // 20 // _MEGABYTE + 4)
     process.run(["mkfs.fat", "-C", "-F16", "--invariant", "-n", "KMATRIX", fat, str(megabytes * 1024)])
     process.run(["mcopy", "-s", "-i", fat.name, "tree/EFI", "tree/kmatrix", "::"], cwd=folder)
     return fat
