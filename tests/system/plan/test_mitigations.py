@@ -6,8 +6,6 @@ from kmatrix.sweep.guest import Guest
 from kmatrix.sweep.results import load_history
 from tests.system import harness
 
-pytestmark = pytest.mark.slow
-
 COMMON = """
 rounds = 1
 workloads = ["look"]
@@ -97,6 +95,7 @@ def seen(boot, metric):
     return next(m.values[0] for m in boot.measured[0].result.metrics if m.metric == metric)
 
 
+@pytest.mark.slow
 def test_on_intel(tmp_path):
     boots = sweep(tmp_path, INTEL, "Haswell-v4")
     assert list(unverified(boots)) == ["6.12/lacking"]
@@ -114,6 +113,7 @@ def test_on_intel(tmp_path):
     assert (seen(default, "swappiness"), seen(own, "swappiness")) == (60, 7)
 
 
+@pytest.mark.optin
 def test_on_amd(tmp_path):
     boots = sweep(tmp_path, AMD, "EPYC-Rome")
     assert unverified(boots) == {"6.1/unaffected": "mds: wanted on, but it is not affected"}
