@@ -28,7 +28,8 @@ EXCEPTION_SHARE = 0.2
 
 
 def ratio(log: float) -> float:
-    return math.exp(max(-700.0, min(700.0, log)))
+    """To ten digits: the rest depends on the order of the sums, and so of the input."""
+    return float(f"{math.exp(max(-700.0, min(700.0, log))):.10g}")
 
 
 @dataclass(frozen=True)

@@ -230,10 +230,7 @@ def test_the_exported_csv_gives_the_same_comparisons(tmp_path, analysis):
     ]
     assert run(*images, "-o", tmp_path / "samples.csv").status == 0
     first, again = (report(*inputs)["comparisons"] for inputs in (images, [tmp_path / "samples.csv"]))
-    assert len(first) == len(again) >= 28
-    for one, other in zip(first, again, strict=True):
-        assert one.pop("interval") == pytest.approx(other.pop("interval"))
-        assert one == pytest.approx(other)
+    assert len(first) >= 28 and first == again
 
 
 def test_the_gate(path):
