@@ -15,6 +15,7 @@ from kmatrix.kernels.config import read_config, read_text, unquote
 from kmatrix.kernels.embedded import embedded_config
 from kmatrix.kernels.failures import blame
 from kmatrix.kernels.kernel import Kernel
+from kmatrix.plan import cmdline
 from kmatrix.plan.kernel_spec import BzImage, DebFiles, DebianPackage, KernelSpec
 
 _PARTS = re.compile(r"linux-(image|binary|modules|base)-")
@@ -181,5 +182,4 @@ def running_kernel(root: Path = Path("/")) -> Kernel:
         raise BadInput(f"{images[0]} is {installed!r}, but {version!r} is running", hint)
     folders = [root / parent / release for parent in _MODULE_FOLDERS]
     kernel = _from_image(images[0], next((f for f in folders if f.is_dir()), None), running_config(root))
-    words = re.findall(r'(?:[^\s"]|"[^"]*")+', (root / "proc/cmdline").read_text())
-    return replace(kernel, cmdline=tuple(words))
+    return replace(kernel, cmdline=cmdline.split((root / "proc/cmdline").read_text()))

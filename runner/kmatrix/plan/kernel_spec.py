@@ -8,6 +8,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field
 
 from kmatrix.host.errors import BadInput, suggest
+from kmatrix.plan.document import shown
 
 CONFIGURATIONS = ("qemu", "metal", "defconfig")
 KCONFIG_LINE = re.compile(r'CONFIG_(\w+)=("(?:[^"\\\n]|\\.)*"|[\w-]+)|# CONFIG_(\w+) is not set', re.ASCII)
@@ -141,7 +142,7 @@ def kernel_spec(name: str, table: KernelTable, folder: Path) -> KernelSpec:
             table.source,
             source=_source(f"{key}.source", table.source, folder),
             config=_config(f"{key}.config", "metal" if table.config is None else table.config, folder),
-            kconfig=tuple(_kconfig_line(f"{key}.kconfig", line) for line in table.kconfig),
+            kconfig=tuple(kconfig_line(f"{key}.kconfig", line) for line in table.kconfig),
             patches=tuple(_file(f"{key}.patches", patch, folder) for patch in table.patches),
             toolchain=_toolchain(f"{key}.toolchain", table.toolchain or ToolchainTable(), folder),
         )
@@ -189,10 +190,10 @@ def _config(key: str, text: str, folder: Path) -> str | Path:
     return text if text in names else _file(key, text, folder, suggest(text, names))
 
 
-def _kconfig_line(key: str, line: str) -> str:
+def kconfig_line(key: str, line: str) -> str:
     if not KCONFIG_LINE.fullmatch(line.strip()):
         hint = 'Write CONFIG_NAME=y, =m, =n, a number or a "string".'
-        raise BadInput(f"{key}: {line!r} is not a Kconfig line", hint)
+        raise BadInput(f"{key}: {shown(line)} is not a Kconfig line", hint)
     return line.strip()
 
 

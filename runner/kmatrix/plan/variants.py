@@ -10,7 +10,7 @@ from kmatrix.formats.mitigations import ALL, AUTO
 from kmatrix.host.errors import BadInput
 from kmatrix.plan import cmdline, switches
 from kmatrix.plan.document import shown
-from kmatrix.plan.kernel_spec import KCONFIG_LINE
+from kmatrix.plan.kernel_spec import kconfig_line
 from kmatrix.plan.keys import VariantTable
 from kmatrix.plan.model import Variant
 from kmatrix.plan.table import Table
@@ -20,10 +20,6 @@ from kmatrix.plan.wishes import complete, read_wish, said, switch_of
 def read_variant(name: str, given: VariantTable, common: Variant, table: Table, folder: Path) -> Variant:
     """`common` holds what the matrix sets for all variants. The result is not yet `settled`."""
     where = f"variants.{name}"
-    for line in given.kconfig:
-        if not KCONFIG_LINE.fullmatch(line.strip()):
-            hint = 'Write CONFIG_NAME=y, =m, =n, a number or a "string".'
-            raise BadInput(f"{where}.kconfig: {shown(line)} is not a Kconfig line", hint)
     own_microcode = microcode(f"{where}.microcode", given.microcode or "", folder)
     return Variant(
         name,
@@ -33,7 +29,7 @@ def read_variant(name: str, given: VariantTable, common: Variant, table: Table, 
         },
         compile_out=given.compile_out,
         cmdline=cmdline.checked(f"{where}.cmdline", given.cmdline),
-        kconfig=tuple(line.strip() for line in given.kconfig),
+        kconfig=tuple(kconfig_line(f"{where}.kconfig", line) for line in given.kconfig),
         sysctls=common.sysctls | cmdline.sysctls(f"{where}.sysctl", given.sysctl),
         microcode=common.microcode if given.microcode is None else own_microcode,
     )
