@@ -143,7 +143,7 @@ def _variants(
     baseline = file.baseline or next(iter(variants.by_name))
     kernel, _, name = baseline.rpartition("/")
     split = _add_split(file, name, common, variants)
-    if name not in variants.by_name or (kernel and kernel not in variants.kernels[name]):
+    if name not in variants.by_name or ("/" in baseline and kernel not in variants.kernels[name]):
         cells = [f"{k}/{v}" for v in variants.by_name for k in file.kernels if k in variants.kernels[v]]
         hint = suggest(baseline[:200], cells if kernel or name in every else variants.by_name)
         raise BadInput(f"baseline: there is no {'cell' if kernel else 'variant'} {shown(baseline)}", hint)
@@ -182,7 +182,11 @@ def _add_split(file: MatrixFile, baseline: str, common: Variant, variants: _Vari
             split = replace(split, bare=twin.name)
             break
     for variant in added:
-        variants.add(f"split ({variant.name})", variant, kernels)
+        try:
+            variants.add(f"split ({variant.name})", variant, kernels)
+        except BadInput as error:
+            hint = f"The split makes it from {full.name}. Change that, or choose groups with split_among."
+            raise BadInput(str(error), hint if "contradicts" in str(error) else error.hint) from None
     return split
 
 

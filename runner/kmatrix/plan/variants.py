@@ -48,6 +48,7 @@ def settled(where: str, variant: Variant, table: Table) -> Variant:
     """The variant with all that its wishes entail. Raises BadInput if it contradicts itself."""
     variant = replace(variant, wishes=complete(where, variant.wishes, table))
     _check_cmdline(where, variant, table)
+    _check_repeats(where, variant.kconfig)
     check_kconfig(where, "kconfig", variant.kconfig, variant, table)
     removed = switches.removed_symbols(switches.removed_by(variant, table), table)
     for name, wish in variant.wishes.items():
@@ -84,11 +85,32 @@ def _check_cmdline(where: str, variant: Variant, table: Table) -> None:
             opposed = [name for name in wanted if table[name].rests_on in rows and wishes[name] != AUTO]
         else:
             opposed = [ALL] if wishes.get(ALL) is False and any(table[name].blanket for name in rows) else []
+        opposed = opposed or [
+            name
+            for name, value in _implied(plain, rows, table).items()
+            if wishes.get(name, AUTO) != AUTO and bool(wishes[name]) != value
+        ]
         if opposed:
             hint = "Say it once, with the mitigation's own key, so that each boot can be verified."
             raise BadInput(
                 f'{where}: {said(opposed[0], wishes[opposed[0]])} contradicts cmdline "{word}"', hint
             )
+
+
+def _implied(word: str, rows: Sequence[str], table: Table) -> dict[str, bool]:
+    """What a parameter of these rows also turns on or off, as `mitigations=auto,nosmt` does with SMT."""
+    value = word.partition("=")[2]
+    modes = [table[name].modes[value] for name in rows if value in table[name].modes]
+    implied = {name: on for mode in modes for name, on in mode.implies.items()}
+    return implied | ({"smt": False} if "nosmt" in value.split(",")[1:] else {})
+
+
+def _check_repeats(where: str, lines: Sequence[str]) -> None:
+    last = switches.options_of(lines)
+    for line in lines:
+        for symbol, value in switches.options_of([line]).items():
+            if value != last[symbol]:
+                raise BadInput(f"{where}.kconfig: {line} contradicts CONFIG_{symbol}={last[symbol]}")
 
 
 def check_kconfig(where: str, key: str, lines: Sequence[str], variant: Variant, table: Table) -> None:

@@ -164,6 +164,10 @@ def test_a_split_of_everything_uses_the_variant_that_has_all_off(tmp_path, metho
         ('retpoline = true; cmdline = "spectre-v2=eibrs"', ["retpoline = true contradicts"]),
         ('bhi = true; cmdline = "nospectre_v2"', ["bhi = true contradicts"]),
         ('smt = true; cmdline = "nosmt"', ["smt = true contradicts"]),
+        ('smt = true; cmdline = "mitigations=auto,nosmt"', ["smt = true contradicts"]),
+        ('smt = true; cmdline = "l1tf=full"', ["smt = true contradicts"]),
+        ('retpoline = false; cmdline = "retbleed=stuff"', ["retpoline = false contradicts"]),
+        ('kconfig = ["CONFIG_X=y", "CONFIG_X=n"]', ["v.kconfig: CONFIG_X=y contradicts CONFIG_X=n"]),
         ('retpoline = true; spectre_v2 = "eibrs"', ['retpoline = true contradicts spectre_v2 = "eibrs"']),
         ("retpoline = true; spectre_v2 = false", ["contradicts"]),
         ("retpoline = false; spectre_v2 = true", ["contradicts"]),
@@ -224,6 +228,8 @@ def test_a_ready_made_kernel_is_not_compiled(tmp_path, keys):
         ('workloads = ["syscal"]', "", ["Did you mean syscall?"]),
         ('baseline = "defualt"', "", ["baseline", "Did you mean default?"]),
         ('baseline = "stok/default"', "", ["Did you mean stock/default?"]),
+        ('baseline = "/default"', "", ["baseline", "/default"]),
+        ('split = "leave-one-out"', '[variants.a]\nretbleed = "stuff"', ["makes it from a", "split_among"]),
         ("margin = 2", "", ['"2%" or 0.02']),
         ("margin = nan", "", ["margin"]),
         ('primary = ["syscall/getpid"]', "", ["primary", "syscall/getppid"]),
@@ -265,6 +271,11 @@ def test_a_ready_made_kernel_is_not_compiled(tmp_path, keys):
 def test_a_faulty_matrix_is_named(tmp_path, top, tail, words):
     message = refusal(tmp_path, f"{top}\n{STOCK}{tail}")
     assert [word for word in words if word not in message] == [], message
+
+
+@pytest.mark.parametrize("keys", ['smt = true; cmdline = "mds=full"', 'smt = false; cmdline = "l1tf=full"'])
+def test_a_parameter_that_agrees_with_a_wish_is_passed_on(tmp_path, keys):
+    assert load(tmp_path, with_variant(keys)).cells[0].variant.cmdline == (keys.split('"')[1],)
 
 
 def test_the_limit_on_cells(tmp_path):
