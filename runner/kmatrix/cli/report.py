@@ -7,6 +7,7 @@ from pathlib import Path
 from kmatrix.cli.command import Commands, command
 
 _FORMATS = {".txt": "text", ".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html"}
+_ENDINGS = _FORMATS | {".markdown": "markdown", ".htm": "html"}
 
 
 def add_commands(commands: Commands) -> None:
@@ -29,7 +30,7 @@ def add_commands(commands: Commands) -> None:
     )
     parser.add_argument(
         "--margin",
-        type=percentage,
+        type=margin,
         metavar="PERCENT",
         help="what counts as the same (default: the matrix's, or 1)",
     )
@@ -50,19 +51,27 @@ def percentage(text: str) -> float:
     return value
 
 
+def margin(text: str) -> float:
+    if (value := percentage(text)) >= 50:
+        raise argparse.ArgumentTypeError(f"{text} is too wide: it has to be below 50%")
+    return value / 100
+
+
 def _run(options: argparse.Namespace) -> int:
     from kmatrix.report import analysis, gate, inputs, write
 
-    output: Path | None = options.output
+    output: Path | None = None if options.output == Path("-") else options.output
     if output:
         write.check_destination(output, options.inputs)
+    if options.plots:
+        write.check_folder(options.plots)
     samples = inputs.load(options.inputs)
     if options.baseline:
         samples.analysis = replace(samples.analysis, baseline=options.baseline)
     if options.margin is not None:
-        samples.analysis = replace(samples.analysis, margin=options.margin / 100)
+        samples.analysis = replace(samples.analysis, margin=options.margin)
     results = analysis.Results(samples)
-    form = options.format or _FORMATS.get(output.suffix.lower() if output else "", "text")
+    form = options.format or _ENDINGS.get(output.suffix.lower() if output else "", "text")
     write.write_report(results, form, output, options.all)
     if options.plots:
         from kmatrix.report.plots import save_plots

@@ -75,7 +75,9 @@ class Results:
         self.cells.sort(key=lambda cell: cell != baseline)
         self.against_one = baseline is not None and name not in ("", baseline.variant)
 
-        pairs = self.compared = questions.pairs(self.cells, self.against_one)
+        self.cells_on = {cpu: self._cells_on(cpu) for cpu in self.cpus}
+        wanted_on = self._pairs_by_cpu()
+        pairs = self.compared = list(wanted_on)
         if len(pairs) * len(self.measures) > MOST_COMPARISONS:
             raise BadInput(
                 f"{len(self.cells)} cells and {len(samples.readings)} metrics make more than "
@@ -84,7 +86,7 @@ class Results:
             )
         costs = list(questions.costs(self.cells, self.analysis))
         variants = [questions.variant_cost(p) for p in pairs if p.same_kernel and not self.is_control(p)]
-        self.pairs = self._ask(pairs)
+        self.pairs = [a for a in self._ask(pairs) if a.measure.cpu in wanted_on[a.question]]
         self.comparisons = [answer for answer in self.pairs if answer.measure.metric]
         self.costs = self._ask(costs)
         self.changes = self._ask(questions.changes(costs + variants))
@@ -118,6 +120,18 @@ class Results:
         """Across CPU models, to test whether hosts agree and for nothing else."""
         for metric, readings in self.samples.readings.items():
             yield metric, self.layout.table(*boot_costs(metric, readings))
+
+    def _cells_on(self, cpu: str) -> list[Cell]:
+        codes = {code for measure in self.measures if measure.cpu == cpu for code in measure.table.rows}
+        return [cell for cell in self.cells if self.layout.cell_codes[cell] in codes]
+
+    def _pairs_by_cpu(self) -> dict[Pair, set[str]]:
+        """Each CPU model has its own pairs, since a cell that one cannot meet may be another's baseline."""
+        found: dict[tuple[Cell, Cell], set[str]] = {}
+        for cpu, cells in self.cells_on.items():
+            for pair in questions.pairs(cells, self.against_one):
+                found.setdefault((pair.cell, pair.baseline), set()).add(cpu)
+        return {Pair(*cells): cpus for cells, cpus in found.items()}
 
     def _twins(self) -> list[Pair]:
         """The control against the variant that it repeats, whichever baseline this report has."""

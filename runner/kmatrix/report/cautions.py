@@ -90,6 +90,10 @@ def _boots(boots: list[Boot]) -> str:
 def _statistics(results: Results) -> Iterator[str]:
     if results.lost_baseline:
         yield f"the baseline has no boot that counts, so {results.cells[0]} stands in for it"
+    for cpu, (first, *_) in results.cells_on.items():
+        if first != results.cells[0]:
+            model = cpu or "an unknown CPU"
+            yield f"{results.cells[0]} has no boot that counts on {model}, so {first} stands in for it there"
     known = {str(metric) for metric in results.samples.readings}
     if unknown := [name for name in results.analysis.primary if name not in known]:
         yield f"no samples of the primary metric {listed(unknown)}"
@@ -108,8 +112,8 @@ def _statistics(results: Results) -> Iterator[str]:
 def _gaps(results: Results) -> Iterator[str]:
     """A misspelt name, or a metric that one kernel lacks, would otherwise drop out unnoticed."""
     metrics = [measure for measure in results.measures if measure.metric]
-    for cpu in results.cpus:
-        cells = {cell for measure in metrics if measure.cpu == cpu for cell in measure.table.rows}
+    for cpu, present in results.cells_on.items():
+        cells = {results.layout.cell_codes[cell] for cell in present}
         if gaps := [m for m in metrics if m.cpu == cpu and len(m.table.rows) < len(cells)]:
             absent = (results.samples.cells[cell] for cell in sorted(cells - gaps[0].table.rows.keys()))
             others = f", and other gaps in {listed(gaps[1:], 2)}" if gaps[1:] else ""

@@ -60,9 +60,17 @@ def _build_differences(one: Visits, other: Visits) -> list[str]:
     return list(dict.fromkeys(found + ["configuration"] * (len(configurations) > 1)))
 
 
+def _parts(results: Results, known: set[tuple[str, frozenset[Cell]]]) -> Iterator[tuple[str, Pair]]:
+    """A split's parts are pairs of cells too, though not always with the baseline."""
+    for cpu, cost in dict.fromkeys((answer.measure.cpu, answer.question) for answer in results.costs):
+        if cost.kind == "part" and (cpu, frozenset(cost.weights)) not in known:
+            yield cpu, Pair(*sorted(cost.weights, key=cost.weights.__getitem__, reverse=True))
+
+
 def confounds(results: Results) -> Iterator[str]:
     verified = results.samples.verified()
     compared = dict.fromkeys((answer.measure.cpu, answer.question) for answer in results.comparisons)
+    compared |= dict.fromkeys(_parts(results, {(cpu, frozenset(pair.weights)) for cpu, pair in compared}))
     notes: dict[str, list[Pair]] = {}
     kernels: dict[tuple[str, str], list[str]] = {}
     builds_differ = False

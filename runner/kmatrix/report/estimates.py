@@ -135,7 +135,10 @@ class Table:
 
     def _paired(self, differences: Floats, weights: Mapping[int, float]) -> Estimate:
         if len(differences) > ENOUGH_FREEDOM:
-            return _robust_mean(np.sort(differences))
+            robust = _robust_mean(np.sort(differences))
+            # What one host shows round after round is its own effect, and no outlier.
+            hosts = self.disagreement(weights) if robust.method == "trimmed" else None
+            return _plain_mean(differences) if hosts and hosts[0] < UNLIKE else robust
         own = _trimmed_mean(np.sort(differences), 0)
         if len(self.rows) < 3:
             return own
@@ -222,9 +225,13 @@ def _trimmed_mean(ordered: Floats, cut: int) -> Estimate:
     return Estimate(float(kept.mean()), "paired", error, len(kept) - 1)
 
 
+def _plain_mean(values: Floats) -> Estimate:
+    return replace(_trimmed_mean(np.sort(values), 0), share=1 - EXCEPTION_SHARE)
+
+
 def _robust_mean(ordered: Floats) -> Estimate:
     """The plain mean, unless a few wild rounds make most of its interval."""
-    best, most = replace(_trimmed_mean(ordered, 0), share=1 - EXCEPTION_SHARE), len(ordered) // 4
+    best, most = _plain_mean(ordered), len(ordered) // 4
     for cut in sorted({min(1 << power, most) for power in range(most.bit_length() + 1)}):
         trimmed = _trimmed_mean(ordered, cut)
         # Ties, as a coarse clock makes them, are no proof that the rest are outliers.

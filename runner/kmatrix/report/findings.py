@@ -9,6 +9,7 @@ from typing import TypeVar
 from kmatrix.report.analysis import Answer, Results, grouped
 from kmatrix.report.measures import Measure
 from kmatrix.report.questions import Cost, Pair
+from kmatrix.report.samples import Cell
 from kmatrix.report.verdicts import Verdict
 from kmatrix.report.wording import counted, interval, listed, percent, slowdown, with_interval
 
@@ -28,7 +29,7 @@ def findings(results: Results) -> list[str]:
     lead = list(_costs(results))
     return [
         *lead,
-        *_pairs(results, across_kernels_only=bool(lead)),
+        *_pairs(results, _designed(results) if lead else set()),
         *_changes(results),
         *_hosts(results),
         *_noise_floor(results),
@@ -79,16 +80,21 @@ def _margin(results: Results) -> str:
     return f"{100 * results.analysis.margin:g}%"
 
 
-def _pairs(results: Results, across_kernels_only: bool) -> Iterator[str]:
+def _designed(results: Results) -> set[Cell]:
+    return {cell for answer in results.costs for cell in answer.question.weights}
+
+
+def _pairs(results: Results, told: set[Cell]) -> Iterator[str]:
+    """The sentences on costs have covered how the cells in `told` differ within a kernel."""
     groups = [
         answers
         for answers in grouped(results.comparisons)
         if not results.is_control(pair := answers[0].question)
-        and not (across_kernels_only and pair.same_kernel)
+        and not (pair.same_kernel and pair.weights.keys() <= told)
     ]
     found = [(_strongest(group, results), group) for group in groups if any(a.found for a in group)]
     found.sort(key=lambda item: (not item[0].question.same_kernel, -item[0].size))
-    most = 1 if across_kernels_only else _MOST
+    most = min(_MOST, 1 + sum(top.question.same_kernel for top, _ in found)) if told else _MOST
     for top, answers in found[:most]:
         yield _difference(top, answers, results)
     if len(found) > most:
@@ -101,7 +107,7 @@ def _pairs(results: Results, across_kernels_only: bool) -> Iterator[str]:
         verb = "is" if len(set(cells)) == 1 else "are"
         yield f"{listed(cells)} {verb} the same as {baseline}, within {_margin(results)}, in every metric."
     unclear = [answer for group in groups for answer in group if answer.verdict == "unclear"]
-    if unclear and not found and not across_kernels_only:
+    if unclear and not found and not told:
         top = max(unclear, key=lambda answer: answer.strength)
         yield (
             f"No difference is proven. The likeliest is in {top.measure} of {top.question}"
@@ -129,8 +135,8 @@ def _changes(results: Results) -> Iterator[str]:
         after, before = top.question.after, top.question.before
         now, then = (slowdown(results.estimate(c.weights, top.measure).slowdown) for c in (after, before))
         yield (
-            f"With {after.kernel}, {after.name} makes {now} in {top.measure}{results.on_cpu(top.measure)}, "
-            f"instead of {then} with {before.kernel}: a change of {with_interval(top.estimate)}."
+            f"With {after.kernel}, the cost of {after.name} in {top.measure}{results.on_cpu(top.measure)} is "
+            f"{now} instead of {then} with {before.kernel}: a change of {with_interval(top.estimate)}."
         )
 
 

@@ -18,15 +18,14 @@ MOST_CELLS = MOST_HOSTS = 2000
 
 def load(paths: Sequence[Path]) -> Samples:
     histories, tables = [], []
-    for path in paths:
-        for source in _tables_in(path) or [path]:
-            try:
-                histories.append(load_history(source))
-            except NoJournal as refusal:
-                # Only a file without any journal may be a table: a damaged or newer one is not.
-                if not source.is_fifo() and not (source.is_file() and "no kmatrix journal" in str(refusal)):
-                    raise
-                tables.append((source, read_csv(source)))
+    for source in sources(paths):
+        try:
+            histories.append(load_history(source))
+        except NoJournal as refusal:
+            # Only a file without any journal may be a table: a damaged or newer one is not.
+            if not source.is_fifo() and not (source.is_file() and "no kmatrix journal" in str(refusal)):
+                raise
+            tables.append((source, read_csv(source)))
     samples = from_histories(histories)
     for source, table in tables:
         samples = _joined(samples, table, source) if samples.cells else table
@@ -37,6 +36,10 @@ def load(paths: Sequence[Path]) -> Samples:
         if count > most:
             raise BadInput(f"the input has {count} {things}, and a report takes {most} at most")
     return samples
+
+
+def sources(paths: Sequence[Path]) -> list[Path]:
+    return [source for path in paths for source in _tables_in(path) or [path]]
 
 
 def _tables_in(path: Path) -> list[Path]:
@@ -128,6 +131,10 @@ def _together(parts: Sequence[Readings]) -> Readings:
 def _joined(samples: Samples, table: Samples, source: Path) -> Samples:
     cpus = {boot.host: boot.cpu for boot in samples.boots if boot.cpu}
     places = {boot[:3]: index for index, boot in enumerate(samples.boots) if boot.counted}
+    for index, boot in enumerate(samples.boots):
+        # The export of a host's second sweep has that sweep's own round numbers.
+        if boot.visit and boot.counted:
+            places.setdefault((boot.host, boot.visit.attempt.round + 1, boot.cell), index)
     for boot in table.boots:
         if places.setdefault(boot[:3], len(samples.boots)) == len(samples.boots):
             samples.boots.append(boot._replace(cpu=boot.cpu or cpus.get(boot.host, "")))

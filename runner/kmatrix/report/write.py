@@ -13,25 +13,35 @@ from kmatrix.report.as_json import write_json
 from kmatrix.report.as_markdown import write_markdown
 from kmatrix.report.as_text import write_text
 from kmatrix.report.csv_writer import write_csv
+from kmatrix.report.inputs import sources
 from kmatrix.report.outline import outline
 from kmatrix.sweep.results import load_history
+
+_PICTURES = (".svg", ".png")
 
 
 def check_destination(output: Path, inputs: Sequence[Path]) -> None:
     """A slip of `-o` must not cost the results of a sweep."""
     if output.is_dir() or not output.parent.is_dir():
         raise BadInput(f"cannot write {output}", "Name a file in a folder that exists.")
+    if output.suffix.lower() in _PICTURES:
+        raise BadInput(f"{output} would be no picture", "--plots DIR saves each plot as SVG and PNG.")
     if output.is_block_device():
         raise BadInput(f"{output} is a disk", "Name a file for the report.")
     if not output.is_file():
         return
-    if any(path.exists() and output.samefile(path) for path in inputs):
+    if any(path.exists() and output.samefile(path) for path in sources(inputs)):
         raise BadInput(f"{output} is also an input", "Name another file for the report.")
     try:
         load_history(output)
     except BadInput:
         return
     raise BadInput(f"{output} holds the results of a sweep", "Name another file for the report.")
+
+
+def check_folder(folder: Path) -> None:
+    if not next(path for path in (folder, *folder.absolute().parents) if path.exists()).is_dir():
+        raise BadInput(f"{folder} cannot be a folder for plots", "A file is in its way. Name another.")
 
 
 @contextlib.contextmanager

@@ -7,7 +7,18 @@ import pytest
 from kmatrix.formats.mitigations import State
 from kmatrix.formats.plan import Split
 from kmatrix.formats.records import Ended
-from tests.unit.report.made_up import ON_AND_OFF, cell, factorial, only, report, run, sweep, warned, words
+from tests.unit.report.made_up import (
+    ON_AND_OFF,
+    cell,
+    factorial,
+    only,
+    report,
+    run,
+    sweep,
+    table,
+    warned,
+    words,
+)
 
 
 @pytest.fixture
@@ -256,3 +267,79 @@ def test_slips_are_refused_and_lose_nothing(path, tmp_path):
     for arguments in ([path, "-o", path], [tmp_path, "-o", path], [tmp_path / "absent"], ["/dev/zero"]):
         assert run(*arguments).status == 2
     assert path.read_bytes() == before
+
+
+def test_options_are_checked_before_anything_is_written(path, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    sweep(path)
+    assert run(path, "-o", "-").out.startswith("Findings")
+    for options in (["-o", "plot.png"], ["--plots", path], ["--plots", path / "below"]):
+        done = run(path, *options)
+        assert (done.status, done.out) == (2, "")
+    with pytest.raises(SystemExit, match="2"):
+        run(path, "--margin", "150", "-o", "wide.csv")
+    assert list(tmp_path.iterdir()) == [path]
+    run(path, "-o", "bug.markdown")
+    assert (tmp_path / "bug.markdown").read_text().startswith("## Findings")
+
+
+def test_a_table_in_an_input_folder_is_not_overwritten(path, tmp_path):
+    samples = tmp_path / "tables" / "samples.csv"
+    samples.parent.mkdir()
+    run(sweep(path), "-o", samples)
+    assert "is also an input" in run(samples.parent, "--format", "json", "-o", samples).err
+    assert len(report(samples)["boots"]) == 16
+
+
+def test_the_export_of_a_second_sweep_counts_once(path, tmp_path):
+    second = sweep(tmp_path / "second.bin", (cell("a"), cell("b")), seed=2)
+    run(second, "-o", tmp_path / "second.csv")
+    alone = report(sweep(path), second)
+    assert report(path, second, tmp_path / "second.csv") == alone
+
+
+def test_the_gate_does_not_pass_a_workload_that_fails_in_one_cell(tmp_path):
+    rows = [
+        ("h", number, "k", variant, workload, "wall", "s", "lower", 10 + number)
+        for variant, workload in (("base", "short"), ("base", "long"), ("patched", "short"))
+        for number in range(3)
+    ]
+    done = run(table(tmp_path / "samples.csv", rows), "--fail-above", "5")
+    assert done.status == 1
+    assert "k/patched for a slowdown in long" in done.err
+
+
+def test_a_variant_beside_the_axes_is_among_the_findings(path):
+    prices = {"off": 100, "on": 110, "mine": 150}
+    axes = {"off": {"pti": False}, "on": {"pti": True}}
+    found = report(sweep(path, (*ON_AND_OFF, cell("mine")), lambda c: {"m": prices[c.variant]}, axes=axes))
+    assert [text.split(":")[0] for text in found["findings"][:-1]] == [
+        "pti slows syscall/m",
+        "6.1/mine is slower than off in syscall/m",
+    ]
+
+
+def test_a_part_of_a_split_that_brings_another_mitigation(path):
+    def change(boot):
+        boot.states = dict.fromkeys(("retbleed", "vmscape"), State("off" if boot.cell == cells[2] else "on"))
+
+    cells = [cell("all"), cell("only", mitigations=False, retbleed=True), cell("none", mitigations=False)]
+    split = Split("one-at-a-time", "all", "none", {"returns": "only"})
+    found = report(sweep(path, cells, change=change, split=split))
+    assert warned(found, 'took "vmscape" along', "6.1/only against 6.1/none")
+
+
+def test_a_cpu_that_cannot_meet_the_baseline_keeps_its_other_comparisons(path, tmp_path):
+    def older(boot):
+        boot.facts = replace(boot.facts, cpu_model="Sandy Bridge")
+        if boot.cell.variant == "eibrs":
+            boot.ended = Ended("unverified")
+
+    cells = (cell("eibrs"), *ON_AND_OFF)
+    images = sweep(path, cells, host="a"), sweep(tmp_path / "b.bin", cells, host="b", change=older)
+    found = report(*images)
+    pairs = [(c["cpu"], c["variant"], c["baseline_variant"]) for c in found["comparisons"][::2]]
+    assert pairs == [("Haswell", "off", "eibrs"), ("Haswell", "on", "eibrs"), ("Sandy Bridge", "on", "off")]
+    assert warned(found, "6.1/eibrs has no boot that counts on Sandy Bridge")
+    run(*images, "-o", tmp_path / "both.csv")
+    assert report(tmp_path / "both.csv")["comparisons"] == found["comparisons"]

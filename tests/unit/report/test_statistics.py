@@ -148,6 +148,19 @@ def test_hosts_that_disagree_are_named(path):
     assert not warned(report(table(path, rows)), "disagree")
 
 
+def test_a_cost_on_one_host_of_five_is_not_trimmed_away(path):
+    rng = np.random.default_rng(1)
+    prices = {(host, variant): 100 for host in "abcde" for variant in ("base", "v")} | {("a", "v"): 130}
+    rows = [
+        (host, number, "k", variant, "w", "m", "ns", "lower", price * rng.normal(1, 0.002))
+        for (host, variant), price in prices.items()
+        for number in range(10)
+    ]
+    found = report(table(path, rows))
+    assert only(found["comparisons"], verdict="slower")["slowdown"] == pytest.approx(1.3**0.2, abs=0.002)
+    assert warned(found, "hosts disagree")
+
+
 def test_a_workload_is_summed_up_by_its_geometric_mean(path):
     rows = [
         ("h", number, "k", variant, "w", metric, "ns", "lower", value * (factor if variant == "slow" else 1))
