@@ -50,7 +50,7 @@ def _follow(system: System, order: standing.Order, sleep: Callable[[float], obje
                     standing.remove(system.root)
                     return
                 found = survey(system, journal, terms)
-                say(f"Resuming, and at most {terms.resumes} times more: {ending.reason}")
+                say(f"Resuming, with {terms.resumes} more allowed: {ending.reason}")
                 go(system, Path(order.image), journal, found, terms)
                 return
         except Busy as busy:

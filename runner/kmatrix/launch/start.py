@@ -96,7 +96,7 @@ def survey(system: System, journal: Journal, terms: Terms) -> Survey:
 def describe(found: Survey, terms: Terms) -> str:
     position, unwritten = found.position, sum(hole.size for hole in found.holes)
     offline = found.facts.cpus_present - found.facts.cpus_online
-    times, pause = f"{terms.resumes} times at most", words.duration(terms.pause)
+    times, pause = f"{terms.resumes} at most", words.duration(terms.pause)
     rows = {
         "image": found.layout.describe(),
         "first": f"{words.size(unwritten)} of holes in it are written out" if unwritten else "",
@@ -105,7 +105,7 @@ def describe(found: Survey, terms: Terms) -> str:
         "CPUs": f"{offline} that are offline are woken for the jump" if offline > 0 else "",
         "watchdog": ", ".join(found.watchdogs) or "none: a hung kernel stays hung until you reset it",
         "deadline": time.strftime("%F %T %Z", time.localtime(terms.deadline)) if terms.deadline else "none",
-        "resume": f"{times}, each after {pause} in which `kmatrix launch --cancel` prevents it"
+        "resumes": f"{times}, each after {pause} in which `kmatrix launch --cancel` prevents it"
         if terms.resumes
         else "by hand: a panic, or a cell that needs a reset, ends this launch",
     }

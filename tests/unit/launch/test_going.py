@@ -34,7 +34,7 @@ def test_a_dry_run_tells_and_changes_nothing(host, capsys):
     before, host.extents = host.image.read_bytes(), []
     host.launch(dry_run=True, resumes=4)
     said = capsys.readouterr().out
-    assert "RAID1 of sda1 and sdb1" in said and "4.2 MB of holes" in said and "4 times at most" in said
+    assert "RAID1 of sda1 and sdb1" in said and "4.2 MB of holes" in said and "4 at most" in said
     assert (host.deeds, left_behind(host), host.image.read_bytes() == before) == ([], [], True)
 
 

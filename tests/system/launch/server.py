@@ -1,0 +1,136 @@
+"""A rented server in QEMU: Debian with systemd on a two-disk RAID1, kmatrix installed, and a BMC.
+
+Its script has a part for each boot of the host's system. In a sweep, the workload `fuse` does what the
+next word on a little disk of its own says, so that a fault comes just once.
+"""
+
+import compileall
+import os
+import py_compile
+import re
+import shutil
+from pathlib import Path
+
+import argcomplete
+
+from kmatrix.host import process
+from kmatrix.host.resources import PACKAGE
+from kmatrix.sweep.guest import Guest, attach
+from tests.md_superblock import DATA_OFFSET, UUID, superblock
+from tests.system.debian_guest import make_guest
+from tests.system.harness import boot
+
+MEGABYTE = 1 << 20
+SIZE = 1800 * MEGABYTE
+_PACKAGES = ("mdadm", "python3", "xfsprogs", "lvm2", "cryptsetup-bin", "e2fsprogs")
+_BMC = ("-device", "ipmi-bmc-sim,id=bmc", "-device", "isa-ipmi-kcs,bmc=bmc")
+
+FUSE = """
+[workload.fuse]
+command = '''
+set -- $(head -c 512 /dev/vdc | tr -d '\\0')
+what=$1
+[ $# = 0 ] || shift
+printf '%-512s' "$*" | dd of=/dev/vdc conv=fsync 2>/dev/null
+case $what in
+panic) echo c >/proc/sysrq-trigger ;;
+hang) kill -STOP $(pidof python3); sleep 999 ;;
+dawdle) sleep 999 ;;
+esac'''
+timeout = 900
+"""
+_PRELUDE = """
+cd /root
+echo >>boots
+kmatrix() { python3 -I -c 'import sys; from kmatrix.cli.main import main; sys.exit(main())' "$@"; }
+step() {
+    name=$1; shift
+    echo "kmatrix: step $name"
+    said=$("$@" 2>&1 </dev/null)
+    printf '<%s %s>\\n%s\\n</>\\n' "$name" $? "$said"
+}
+off() { systemctl poweroff; }
+# As a service would, it takes its time when it is asked to stop, and notes that it was.
+serve() { trap 'echo stopped >>stops; exit' TERM; sleep 3000 & wait; }
+launch() {
+    trap '' TERM
+    step "$@"
+    case $said in *'Shutting down'*) echo stopped >>stops ;; *) off ;; esac
+}
+udevadm settle
+"""
+
+
+class Server:
+    def __init__(self, folder, boots, files, fuse="", spare=8 * MEGABYTE, partitions="type=83"):
+        """`spare` is the size of a fourth disk, /dev/vdd, and `partitions` its table in sfdisk's words."""
+        self.members = [folder / "first.img", folder / "second.img"]
+        self.fuse, self.spare = folder / "fuse.img", folder / "spare.img"
+        cases = "".join(f"{number})\n{script}\n;;\n" for number, script in enumerate(boots, 1))
+        script = f"{_PRELUDE}case $(wc -l <boots) in\n{cases}*) off ;;\nesac\n"
+        files = files | _installed(folder)
+        plain = make_guest(
+            folder / "plain.img", script, files, _PACKAGES, "linux-image-amd64", SIZE // MEGABYTE
+        )
+        for role, member in enumerate(self.members):
+            _mirror(plain, member, role)
+        plain.unlink()
+        self.fuse.write_bytes(fuse.encode().ljust(MEGABYTE, b"\0"))
+        self.spare.touch()
+        os.truncate(self.spare, spare)
+        process.run(["sfdisk", "--quiet", self.spare], feed=f"{partitions}\n".encode())
+
+    def run(self, *, bmc, other_watchdogs=True):
+        """From power-on until the host's system switches off. Gives each step's status and output."""
+        command = Guest(cpus=1).machine()
+        if not other_watchdogs:
+            command[command.index("-machine") + 1] = "pc"  # q35 has one in its chipset
+            at = command.index("i6300esb")
+            del command[at - 1 : at + 1]
+        for number, disk in enumerate([*self.members, self.fuse, self.spare]):
+            command += attach(disk, "virtio", f"disk{number}", boot=not number)
+        with boot(self.members[0], *(_BMC if bmc else ()), command=command) as machine:
+            self.console = machine.wait_until_off()
+        steps = re.findall(r"<([\w-]+) (\d+)>\n(.*?)\n</>", self.console, re.DOTALL)
+        return {name: (int(status), said) for name, status, said in steps}
+
+    def file_system(self, role=0):
+        return f"{self.members[role]}?offset={MEGABYTE + DATA_OFFSET}"
+
+    def fetch(self, path, target):
+        process.run(["debugfs", "-R", f"dump {path} {target}", self.file_system()])
+        return target
+
+    def check_unharmed(self):
+        process.run(["cmp", f"--ignore-initial={MEGABYTE + DATA_OFFSET}", *self.members])
+        process.run(["e2fsck", "-fn", self.file_system()])
+        for member in self.members:
+            process.run(["cmp", f"--bytes={MEGABYTE}", member, member.with_suffix(".boot")])
+
+
+def _installed(folder):
+    """Compiled here, which takes an emulated Python long."""
+    found = {}
+    for package in (PACKAGE, Path(argcomplete.__file__).parent):
+        copy = shutil.copytree(package, folder / package.name, ignore=shutil.ignore_patterns("__pycache__"))
+        compileall.compile_dir(copy, quiet=1, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
+        found[f"/usr/lib/python3/dist-packages/{package.name}"] = copy
+    return found
+
+
+def _mirror(plain, member, role):
+    """Half of a mirror of the guest's file system, with a GRUB that reads it through md."""
+    start = MEGABYTE + DATA_OFFSET
+    process.run(["dd", f"if={plain}", f"of={member}", "bs=1M", "skip=1", "seek=2", "conv=sparse"])
+    os.truncate(member, start + SIZE)
+    process.run(["sfdisk", "--quiet", member], feed=b"start=2048, type=fd, bootable\n")
+    options = ["--format=i386-pc", f"--prefix=(mduuid/{UUID})/boot/grub"]
+    output = member.with_suffix(".core")
+    process.run(
+        ["grub-mkimage", *options, f"--output={output}", "biosdisk", "part_msdos", "mdraid1x", "ext2"]
+    )
+    core = output.read_bytes()
+    with plain.open("rb") as source, member.open("r+b") as file:
+        for offset, data in ((0, source.read(440)), (512, core), (MEGABYTE + 4096, superblock(role, SIZE))):
+            os.pwrite(file.fileno(), data, offset)
+        member.with_suffix(".boot").write_bytes(file.read(MEGABYTE))
