@@ -1,10 +1,12 @@
 """Loading the modules that this machine's devices ask for, as udev would."""
 
 import os
+from collections.abc import Callable
 
 from kmatrix.agent import kernel_log, programs, sysfs
 
 _BUSES = ("pci", "virtio", "usb", "scsi", "platform", "acpi", "mmc", "vmbus", "xen")
+_DISK_CLASSES = ("0x01", "0x0c03")  # storage, USB
 
 
 def load(*names: str) -> None:
@@ -19,13 +21,22 @@ class Drivers:
     def __init__(self) -> None:
         self._seen: set[str] = set()
 
-    def load_new(self) -> bool:
+    def load_new(self, only: Callable[[str], bool] = bool) -> bool:
         """Whether devices have appeared since the last call. A driver may bring up further ones."""
         devices = {path for bus in _BUSES for path in sysfs.children(f"/sys/bus/{bus}/devices")}
-        new = sorted(devices - self._seen)
-        self._seen |= devices
-        load(*dict.fromkeys(filter(None, (sysfs.read(f"{device}/modalias") for device in new))))
+        new = sorted(filter(only, devices - self._seen))
+        self._seen.update(new)
+        # Not every bus has a modalias file.
+        events = (sysfs.read(f"{device}/uevent").partition("MODALIAS=")[2] for device in new)
+        load(*dict.fromkeys(event.partition("\n")[0] for event in events if event))
         return bool(new)
+
+    def load_watchdogs(self) -> None:
+        """The drivers of all but the disks' controllers."""
+        self.load_new(
+            lambda path: "/pci/" in path and not sysfs.read(f"{path}/class").startswith(_DISK_CLASSES)
+        )
+        self.load_new(lambda path: "/platform/" in path)
 
 
 def load_ipmi_watchdog() -> None:

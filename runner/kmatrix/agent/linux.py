@@ -17,6 +17,7 @@ from kmatrix.formats.plan import Cell, Plan, Settings
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import KexecCall, Measured
 from kmatrix.formats.room import LATER_LOG, shorten
+from kmatrix.formats.watchdogs import WATCHDOGS
 from kmatrix.formats.workloads import Workload
 
 # Seconds without a new device, after which the launcher takes it that no second copy is about to appear.
@@ -46,6 +47,10 @@ class Linux:
         drivers.load(*ramoops, "msr", *self.settings.modules)
         if self.launcher:
             x86.restore_microcode_defaults(sysfs.cpus("online"))
+        else:
+            # The last kernel's timer is running, and a disk controller may take minutes to probe.
+            self.drivers.load_watchdogs()
+            self.watchdog.arm()
         self.disk_path = self.find_disk(wanted)
         try:
             self.disk = os.open(self.disk_path, os.O_RDWR)
@@ -126,7 +131,8 @@ class Linux:
         return kernel_log.last_words() if self._crash_area else ""
 
     def measure(self, plan: Plan, workload: Workload) -> Measured:
-        self.watchdog.allow(workload.timeout)
+        # Even a slow stick writes out 1 MB a second of what the workload leaves dirty.
+        self.watchdog.allow(workload.timeout + workload.scratch / 1e6)
         before = sensors.read()
         with kernel_log.silence():
             result = run_workload(workload, Place(self.disk_path, plan.scratch, self.settings.pin))
@@ -152,7 +158,8 @@ class Linux:
         raise refusal
 
     def reset(self) -> NoReturn:
-        self.watchdog.leave()
+        # The reset clears a chipset's watchdog. A management controller's would count on.
+        self.watchdog.leave(running=set(WATCHDOGS) - {"IPMI"})
         programs.run("reboot", "-f")
         self._wait_for_ever()
 

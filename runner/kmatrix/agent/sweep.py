@@ -1,7 +1,7 @@
 """What one kernel does for the sweep, from finding the journal to leaving. It touches no hardware itself."""
 
 import contextlib
-import os
+import hashlib
 from typing import NoReturn
 
 from kmatrix.agent import evidence, fairness, verify
@@ -141,7 +141,7 @@ class Sweep:
         return boot
 
     def _attempt(self, number: int, index: int, source: str, call: KexecCall, start: Started) -> Attempt:
-        token = os.urandom(8).hex()
+        token = _token(start, self.journal.end, self.machine.now())
         return Attempt(number, index, token, source, call, self.position.progress, start, self.machine.now())
 
     def _jump(self, number: int, index: int, source: str, first: KexecCall, start: Started) -> NoReturn:
@@ -173,6 +173,12 @@ class Sweep:
             saved = True
         self.machine.say(words.STOPPED + reason)
         self.machine.finish(saved=saved)
+
+
+def _token(*unique: object) -> str:
+    """On kernels from 4.14 to 5.3, getrandom can block for minutes. The device never does."""
+    with open("/dev/urandom", "rb", buffering=0) as random:
+        return hashlib.sha256(random.read(16) + repr(unique).encode()).hexdigest()[:16]
 
 
 def _heading(position: Position, number: int, cell: Cell) -> str:

@@ -41,8 +41,7 @@ class Watchdog:
                 self._names[descriptor] = "unknown"
                 support = fcntl.ioctl(descriptor, _GET_SUPPORT, bytes(40))
                 self._names[descriptor] = support[8:].partition(b"\0")[0].decode(errors="replace")
-                with contextlib.suppress(OSError):
-                    fcntl.ioctl(descriptor, _SET_TIMEOUT, struct.pack("i", self._timeout))
+                _set_timeout(descriptor, self._timeout)
                 (granted,) = struct.unpack("i", fcntl.ioctl(descriptor, _GET_TIMEOUT, bytes(4)))
                 self._interval = min(self._interval, max(granted, 1) / 4)
                 self._changed.set()
@@ -73,3 +72,14 @@ class Watchdog:
             self._changed.wait(self._interval)
             self._changed.clear()
         self._overdue()
+
+
+def _set_timeout(descriptor: int, seconds: int) -> None:
+    """As near as this watchdog goes. It would otherwise keep a default that may be much shorter."""
+    while seconds:
+        try:
+            fcntl.ioctl(descriptor, _SET_TIMEOUT, struct.pack("i", seconds))
+        except OSError:
+            seconds //= 2
+        else:
+            return

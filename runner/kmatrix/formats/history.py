@@ -106,7 +106,7 @@ def read_history(journal: Journal) -> History:
     plan = journal.plan
     position = Position.start(plan)
     visits: list[Visit] = []
-    damaged, stopped = [], ""
+    damaged, stopped, open_visit = [], "", False
     for entry in journal.entries():
         record = entry.record(plan)
         if record is None:
@@ -115,7 +115,10 @@ def read_history(journal: Journal) -> History:
         if isinstance(record, Attempt):
             first = (visits[0].attempt if visits else record).start.machine
             visits.append(Visit(_host(record, first), plan.cells[record.cell], record))
-        elif position.pending:
+            open_visit = True
+        elif isinstance(record, Arrived) and open_visit and not _belongs(record, visits[-1]):
+            open_visit = False
+        elif position.pending and open_visit:
             visits[-1] = _with(visits[-1], record)
         if isinstance(record, Started | Stopped):
             stopped = record.reason if isinstance(record, Stopped) else ""
@@ -128,6 +131,12 @@ def read_history(journal: Journal) -> History:
 def _host(attempt: Attempt, first_machine: str) -> str:
     name, machine = attempt.progress.host, attempt.start.machine
     return name if name and machine == first_machine else f"{name or 'host'}-{machine[:6]}"
+
+
+def _belongs(arrived: Arrived, visit: Visit) -> bool:
+    """Damage can take one boot's end together with the next one's attempt."""
+    _, _, token = arrived.facts.cmdline.rpartition("kmatrix.token=")
+    return not visit.arrived and (token == arrived.facts.cmdline or token.startswith(visit.attempt.token))
 
 
 def _with(visit: Visit, record: Record) -> Visit:

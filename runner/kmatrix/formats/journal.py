@@ -29,6 +29,10 @@ class Unreadable(Exception):
     """This is no journal, or none that this kmatrix can read."""
 
 
+class Missing(Unreadable):
+    """There is no journal at all."""
+
+
 class Full(Exception):
     """The results partition has no room for the record."""
 
@@ -152,4 +156,4 @@ def _locate(descriptor: int) -> tuple[int, int]:
         for kind, sector, count in struct.iter_unpack("<4xB3xII", first[446:510]):
             if kind == PARTITION_TYPE and os.pread(descriptor, len(MAGIC), sector * 512) == MAGIC:
                 return sector * 512, min(count * 512, length - sector * 512)
-    raise Unreadable("it holds no kmatrix journal")
+    raise Missing("it holds no kmatrix journal")

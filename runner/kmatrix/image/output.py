@@ -6,15 +6,18 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
-from kmatrix.formats.journal import Journal, Unreadable
+from kmatrix.formats.journal import Journal, Missing, Unreadable
 from kmatrix.formats.records import Attempt
 from kmatrix.host.errors import BadInput, Failure
 
 
 def holds_results(path: Path) -> bool:
-    with path.open("rb") as file, contextlib.suppress(Unreadable):
-        return any(entry.kind in (Attempt, None) for entry in Journal(file.fileno()).entries())
-    return False
+    """A journal that cannot be read may hold some."""
+    with path.open("rb") as file:
+        try:
+            return any(entry.kind in (Attempt, None) for entry in Journal(file.fileno()).entries())
+        except Unreadable as error:
+            return not isinstance(error, Missing)
 
 
 def check_replaceable(path: Path, *, force: bool) -> None:

@@ -55,13 +55,16 @@ def run_guest(command: Sequence[str], log: Path, patience: float) -> None:
                 if message.startswith(words.STOPPED):
                     reason = message.removeprefix(words.STOPPED)
                     raise Failure(f"the sweep stopped: {reason}", f"The guest's console is in {log}.")
+                if "---[ end Kernel panic" in line:
+                    trouble = "the launcher panicked, perhaps from too little memory"
+                    break
                 if message and not message.startswith("  running "):
                     say(message)
                 complete |= message.startswith(words.COMPLETE)
+            else:
+                trouble = f"QEMU ended with status {qemu.returncode} before the sweep did"
         except TimeoutError:
             trouble = f"the guest has been silent for {words.duration(patience)}"
-        else:
-            trouble = f"QEMU ended with status {qemu.returncode} before the sweep did"
     if not complete:
         hint = f"Its whole console is in {log}. Run `kmatrix qemu` on the image again to resume."
         raise Failure("\n".join([f"{trouble}. Its last lines:", *recent]) if recent else trouble, hint)

@@ -15,7 +15,7 @@ from kmatrix.image.disk import MEGABYTE, SECTOR
 from kmatrix.image.output import holds_results
 from kmatrix.sweep import amend, devices
 from kmatrix.sweep.collect import collected
-from kmatrix.sweep.results import open_image, open_journal
+from kmatrix.sweep.results import NoJournal, open_image, open_journal
 
 _CHUNK = 4 * MEGABYTE
 
@@ -60,6 +60,10 @@ def check_device(device: devices.Device, size: int) -> None:
             raise BadInput(f"{device.path} is mounted: {use}", "Unmount it, if it is the right disk.")
         if member is not device and member.kind != "part":
             raise BadInput(f"{device.path} is part of {member.path} ({member.kind})", "Choose another disk.")
+    for member in device.family():
+        if signature := next((word for word in member.content.split() if word.endswith("_member")), ""):
+            hint = "If its data is of no more use, clear it with wipefs first."
+            raise BadInput(f"{member.path} belongs to an array or a volume ({signature})", hint)
     if device.read_only:
         raise BadInput(f"{device.path} is write-protected")
     if device.size < size:
@@ -88,11 +92,13 @@ def _exclusively(target: Path) -> Iterator[int]:
 
 
 def _check_results(target: Path) -> None:
-    if holds_results(target):
-        with open_journal(target) as journal:
-            if not collected(journal):
-                hint = f"Run `kmatrix collect {target} -o FOLDER` first, or add --force to lose them."
-                raise BadInput(f"{target} holds results that have not been collected", hint)
+    if not holds_results(target):
+        return
+    with contextlib.suppress(NoJournal), open_journal(target) as journal:
+        if collected(journal):
+            return
+    hint = f"Run `kmatrix collect {target} -o FOLDER` first, or add --force to lose them."
+    raise BadInput(f"{target} holds results that have not been collected", hint)
 
 
 def confirm(deed: str) -> None:

@@ -59,6 +59,11 @@ def test_a_boot_whose_proof_is_damaged_does_not_count_as_verified(whole):
     assert [visit.status for visit in history.visits] == ["unverified"] + ["ok"] * 5
 
 
+def test_a_boot_never_gets_the_records_of_the_next(whole):
+    history = history_of(whole[: 6 * BLOCK] + bytes(2 * BLOCK) + whole[8 * BLOCK :])
+    assert [(v.status, len(v.measured)) for v in history.visits] == [("failed", 2)] + [("ok", 2)] * 4
+
+
 def test_a_newer_format_is_refused_rather_than_misread(whole):
     with pytest.raises(Unreadable, match="newer kmatrix"):
         history_of(whole + framed(b"stopped", b'{"reason":""}', version=2))

@@ -5,7 +5,7 @@ from kmatrix.host import process
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.image import grub
 from kmatrix.image.cmdline import cell_cmdline
-from kmatrix.image.output import new_image
+from kmatrix.image.output import holds_results, new_image
 from tests.unit.fake_machine import FakeMachine, make_plan
 
 
@@ -45,6 +45,13 @@ def test_results_that_arrive_during_a_build_are_kept(tmp_path):
     with pytest.raises(BadInput, match="holds results"), new_image(machine.path, force=False):
         machine.power_on()
     assert machine.history().complete
+
+
+def test_a_journal_that_cannot_be_read_counts_as_results(tmp_path):
+    image = FakeMachine(tmp_path, make_plan()).path
+    assert not holds_results(image)
+    image.write_bytes(image.read_bytes().replace(b"seed", b"weed"))
+    assert holds_results(image)
 
 
 def test_a_file_of_another_kind_is_not_replaced(tmp_path):

@@ -35,6 +35,7 @@ HEALTHY = {
             {"children": (replace(PART, children=(replace(PART, path="/dev/md0", kind="raid1"),)),)},
             "/dev/md0",
         ),
+        ({"children": (replace(PART, content="linux_raid_member host:0"),)}, "belongs to an array"),
         ({"read_only": True}, "write-protected"),
         ({"size": 50_000_000}, "has 50.0 MB, and the image needs 100.0 MB"),
         ({"sector": 4096}, "sectors of 4096 bytes"),
