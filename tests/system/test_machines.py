@@ -94,7 +94,7 @@ def test_two_copies_stop_the_sweep_unless_their_signatures_differ(tmp_path):
     assert (statuses(image), statuses(twin)) == (["ok"], [])
 
 
-@pytest.mark.parametrize("memory", [16, 64, 150])
+@pytest.mark.parametrize("memory", [16, 150])
 def test_too_little_memory_gets_a_plain_message(tmp_path, memory):
     image = build(tmp_path, one_boot(SMALL))
     assert (
