@@ -56,7 +56,6 @@ def _write(options: argparse.Namespace) -> int:
     write_image(
         options.image, options.device, host=options.host, confirmed=options.yes, discard=options.force
     )
-    say(f"{options.device} is written and verified. To boot from it, Secure Boot has to be off.")
     return 0
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kmatrix.formats import words
 from kmatrix.formats.journal import SIGNATURE_AT, Journal
-from kmatrix.host.console import say, warn
+from kmatrix.host.console import say
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.image.disk import MEGABYTE, SECTOR
 from kmatrix.image.output import holds_results
@@ -39,8 +39,12 @@ def write_image(image: Path, target: Path, *, host: str | None, confirmed: bool,
             if host:
                 amend.assign(Journal(disk), host)
             os.fsync(disk)
-    if device.kind == "part":
-        warn(f"firmware cannot boot a partition. Start it with `kmatrix launch {target}`")
+    start = (
+        f"Start it with `kmatrix launch {target}`"
+        if device.kind == "part"
+        else "Boot it with Secure Boot off"
+    )
+    say(f"{target} is written and verified. {start}.")
 
 
 def check_assignment(journal: Journal, host: str | None) -> None:
