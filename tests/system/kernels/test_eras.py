@@ -1,4 +1,4 @@
-"""Real trees of ten years: configured, and compiled and booted."""
+"""Real trees of three eras: configured, and compiled and booted."""
 
 import itertools
 
