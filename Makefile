@@ -2,7 +2,7 @@ BIN := .venv/bin
 # The tests of one file share their sweeps, so each file stays on one core.
 PYTEST := $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=loadfile
 
-.PHONY: setup smoke test test-full lint lock
+.PHONY: setup smoke test test-full lint bench lock
 
 setup:
 	@scripts/setup
@@ -19,6 +19,10 @@ test-full: test
 
 lint: setup
 	@scripts/lint
+
+# All of it takes most of an hour. PARTS="hops late" names some.
+bench: setup
+	$(BIN)/python -m tests.bench $(PARTS)
 
 # Needs uv. Run it after changing the dependencies in pyproject.toml.
 lock:

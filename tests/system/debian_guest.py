@@ -20,11 +20,14 @@ _START = 1 << 20
 # They are there before the packages are installed, since the kernel's package reads them.
 _SETTINGS = {
     "etc/fstab": f"UUID={_UUID} / ext4 defaults 0 0\n",
-    "etc/initramfs-tools/conf.d/small": "MODULES=list\nRESUME=none\nCOMPRESSLEVEL=1\n",
-    "etc/initramfs-tools/modules": "virtio_pci\nvirtio_blk\next4\n",
+    "etc/initramfs-tools/conf.d/resume": "RESUME=none\n",
     "etc/default/grub.d/serial.cfg": (
         f'GRUB_TIMEOUT=0\nGRUB_TERMINAL=console\nGRUB_CMDLINE_LINUX="{_PARAMETERS}"\n'
     ),
+}
+_TRIMMED = {
+    "etc/initramfs-tools/conf.d/small": "MODULES=list\nCOMPRESSLEVEL=1\n",
+    "etc/initramfs-tools/modules": "virtio_pci\nvirtio_blk\next4\n",
 }
 _UNIT = """\
 [Unit]
@@ -38,16 +41,17 @@ TTYPath=/dev/ttyS0
 _FIRST_MENU = f"linux /vmlinuz root=UUID={_UUID} ro {_PARAMETERS}\ninitrd /initrd.img\nboot\n"
 
 
-def make_guest(disk, script, files=None, packages=(), kernel="linux-image-cloud-amd64", megabytes=2048):
+def make_guest(disk, script, files=None, packages=(), kernel="linux-image-cloud-amd64", megabytes=2048, trimmed=True):
     """A BIOS-bootable disk for virtio, with one ext4 partition.
 
     `script` runs as root with its output on the serial port. `files` maps a path in the guest to a file or
-    folder to copy there. The guest has no network, so it has to get further `packages` here.
+    folder to copy there. The guest has no network, so it has to get further `packages` here. Unless
+    it is `trimmed`, its initramfs is Debian's usual one.
     """
     with tempfile.TemporaryDirectory(dir=disk.parent) as scratch:
         root = Path(scratch, "root")
         root.mkdir()
-        tarball = _system(sorted({*_PACKAGES, kernel, *packages}))
+        tarball = _system(sorted({*_PACKAGES, kernel, *packages}), _SETTINGS | (_TRIMMED if trimmed else {}))
         process.run(["tar", "--extract", "--exclude=./dev/*", "--file", tarball], cwd=root)
         units = root / "etc/systemd/system"
         _write(root, {"root/script": script, "boot/grub/grub.cfg": _FIRST_MENU})
@@ -63,9 +67,9 @@ def make_guest(disk, script, files=None, packages=(), kernel="linux-image-cloud-
     return disk
 
 
-def _system(packages):
+def _system(packages, settings):
     def install(entry):
-        _write(entry / "settings", _SETTINGS)
+        _write(entry / "settings", settings)
         options = [
             *("--variant=apt", "--architectures=amd64", f"--include={','.join(packages)}"),
             *(f"--keyring={debian.KEYRING}", "--setup-hook=sync-in settings /"),
@@ -74,7 +78,7 @@ def _system(packages):
         target = [debian.DEFAULT_SUITE, "root.tar", debian.mirrors()[0]]
         process.run(["mmdebstrap", *options, *target], cwd=entry)
 
-    manifest = {"name": "Debian guest", "packages": packages, "settings": _SETTINGS}
+    manifest = {"name": "Debian guest", "packages": packages, "settings": settings}
     return cache.cached("guests", manifest, install) / "root.tar"
 
 

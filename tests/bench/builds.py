@@ -1,0 +1,46 @@
+"""Building an image from an empty cache, and building it again."""
+
+import os
+
+from kmatrix.kernels.kbuild import jobs
+from tests.bench.figures import Figure, cost
+from tests.system import harness
+
+MATRIX = """
+workloads = ["syscall"]
+rounds = {rounds}
+{kernel}
+[axes]
+pti = [true, false]
+{axis} = [true, false]
+"""
+METAL = '[kernels.lts]\nsource = "debian:linux-source-6.12"\nconfig = "metal"'
+COSTLY = ("Download", "Unpacking", "Configuring", "Compiling")
+
+
+def ready_made(folder):
+    first = _build(folder, harness.STOCK)
+    yield _rebuilt(folder, harness.STOCK, "Debian's kernel", first)
+
+
+def compiled(folder):
+    first = _build(folder, METAL)
+    yield _rebuilt(folder, METAL, "`metal`", first)
+    (makefile,) = (folder / "cache").glob("kmatrix/trees/*/linux/Makefile")
+    make = ("make", "-s", f"-j{jobs()}", "-C", makefile.parent, f"O={folder / 'defconfig'}")
+    defconfig = cost(*make, "defconfig").cpu + cost(*make).cpu
+    what, against = "four `metal` cells, empty cache", "four `defconfig` builds"
+    yield Figure(what, first.cpu, against, 4 * defconfig, 6, less=True, unit="CPU s")
+
+
+def _build(folder, kernel, rounds=6, axis="retpoline"):
+    (folder / "matrix.toml").write_text(MATRIX.format(kernel=kernel, rounds=rounds, axis=axis))
+    environment = os.environ | {"XDG_CACHE_HOME": str(folder / "cache")}
+    return cost(harness.KMATRIX, "build", "matrix.toml", "-o", "sweep.img", cwd=folder, env=environment)
+
+
+def _rebuilt(folder, kernel, name, first):
+    again = _build(folder, kernel, rounds=12, axis="spectre_v1")
+    assert any(word in first.output for word in COSTLY), first.output
+    assert not any(word in again.output for word in COSTLY), again.output
+    return Figure(f"other variants and rounds, {name}", again.wall, "the first build", first.wall, less=True)

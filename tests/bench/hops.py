@@ -1,0 +1,99 @@
+"""The time between two boots' workloads, as the host's clock sees it on the guest's console."""
+
+import itertools
+import os
+import statistics
+import time
+from dataclasses import replace
+
+from kmatrix.formats.history import read_history
+from kmatrix.formats.records import Ended
+from kmatrix.host import process
+from kmatrix.initramfs import archive
+from kmatrix.sweep.guest import Guest
+from kmatrix.sweep.results import open_image
+from tests.bench.figures import Figure, median_wall
+from tests.system import harness
+from tests.system.debian_guest import make_guest
+
+HOPS = 7
+BOOTS = 1000
+# The workload's own few milliseconds count as part of the hop.
+MATRIX = """
+workloads = ["nothing"]
+rounds = {rounds}
+{kernel}
+[variants.plain]
+[workload.nothing]
+command = "true"
+warmup = 0
+repeat = 1
+"""
+POWER_OFF = b"""
+#include <sys/reboot.h>
+#include <unistd.h>
+int main(void) { return getpid() == 1 ? reboot(RB_POWER_OFF) : 2; }
+"""
+
+
+def hops(folder):
+    stock, small = _image(folder / "stock", harness.STOCK), _image(folder / "small", harness.SMALL)
+    bare = "a bare boot of that kernel"
+    yield Figure("a hop, Debian's kernel", _hop(stock), bare, _bare_boot(stock), 2)
+    hop = _hop(small)
+    yield Figure("a hop, `qemu` configuration", hop, bare, _bare_boot(small), 2)
+    debian = make_guest(folder / "debian.img", "echo is up; reboot", kernel="linux-image-amd64", trimmed=False)
+    yield Figure("the same hop", hop, "rebooting Debian", _interval(debian, "is up", 3), 8, less=True)
+
+
+def late(folder):
+    image = _image(folder, harness.SMALL, BOOTS)
+    early = _hop(image)
+    _repeat_a_boot(image, until=BOOTS - HOPS - 2)
+    yield Figure(f"a hop at the end of {BOOTS:,} boots", _hop(image), "one at their start", early, 1.2)
+
+
+def _image(folder, kernel, rounds=HOPS + 2):
+    folder.mkdir(exist_ok=True)
+    return harness.build(folder, MATRIX.format(kernel=kernel, rounds=rounds))
+
+
+def _hop(image):
+    return _interval(image, "running nothing", HOPS)
+
+
+def _interval(disk, line, count):
+    times = []
+    with harness.boot(disk) as machine:
+        while len(times) <= count:
+            machine.wait_for(line)
+            times.append(time.monotonic())
+    return statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
+
+
+def _bare_boot(image):
+    """From QEMU's start to its end, on the same virtual machine and with the cell's command line."""
+    root, kernel, initrd = (image.with_name(name) for name in ("root", "bzImage", "initrd"))
+    root.mkdir()
+    process.run(["gcc", "-static", "-Os", "-s", "-xc", "-", "-o", root / "init"], feed=POWER_OFF)
+    initrd.write_bytes(archive.pack(root))
+    with open_image(image) as journal:
+        boot = journal.plan.cells[0].boot
+        kernel.write_bytes(os.pread(journal.descriptor, boot.kernel.size, boot.kernel.offset))
+    return median_wall(HOPS, *Guest().machine(), "-kernel", kernel, "-initrd", initrd, "-append", boot.cmdline)
+
+
+def _repeat_a_boot(image, until):
+    """Fill the journal with copies of its first boot's records."""
+    with open_image(image, write=True) as journal:
+        history = read_history(journal)
+        position, real = history.position, history.visits[0]
+        if position.pending:
+            journal.append(Ended("ok"))
+            position = position.after(Ended("ok"))
+        while position.finished < until:
+            number, cell = position.next_boot()
+            attempt = replace(real.attempt, round=number, cell=cell, progress=position.progress)
+            for record in (attempt, real.arrived, *real.measured, real.ended):
+                journal.append(record)
+                position = position.after(record)
