@@ -42,7 +42,9 @@ def hops(folder):
     yield Figure("a hop, Debian's kernel", _hop(stock), bare, _bare_boot(stock), 2)
     hop = _hop(small)
     yield Figure("a hop, `qemu` configuration", hop, bare, _bare_boot(small), 2)
-    debian = make_guest(folder / "debian.img", "echo is up; reboot", kernel="linux-image-amd64", trimmed=False)
+    debian = make_guest(
+        folder / "debian.img", "echo is up; reboot", kernel="linux-image-amd64", trimmed=False
+    )
     yield Figure("the same hop", hop, "rebooting Debian", _interval(debian, "is up", 3), 8, less=True)
 
 
@@ -80,7 +82,9 @@ def _bare_boot(image):
     with open_image(image) as journal:
         boot = journal.plan.cells[0].boot
         kernel.write_bytes(os.pread(journal.descriptor, boot.kernel.size, boot.kernel.offset))
-    return median_wall(HOPS, *Guest().machine(), "-kernel", kernel, "-initrd", initrd, "-append", boot.cmdline)
+    return median_wall(
+        HOPS, *Guest().machine(), "-kernel", kernel, "-initrd", initrd, "-append", boot.cmdline
+    )
 
 
 def _repeat_a_boot(image, until):

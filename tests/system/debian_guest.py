@@ -41,7 +41,9 @@ TTYPath=/dev/ttyS0
 _FIRST_MENU = f"linux /vmlinuz root=UUID={_UUID} ro {_PARAMETERS}\ninitrd /initrd.img\nboot\n"
 
 
-def make_guest(disk, script, files=None, packages=(), kernel="linux-image-cloud-amd64", megabytes=2048, trimmed=True):
+def make_guest(
+    disk, script, files=None, packages=(), kernel="linux-image-cloud-amd64", megabytes=2048, trimmed=True
+):
     """A BIOS-bootable disk for virtio, with one ext4 partition.
 
     `script` runs as root with its output on the serial port. `files` maps a path in the guest to a file or

@@ -1,8 +1,12 @@
 """Imports run one way, along the stages."""
 
+import subprocess
 import sys
+from pathlib import Path
 
-from kmatrix.host.resources import PACKAGE
+import pytest
+
+from kmatrix.host.resources import PACKAGE, resource
 from kmatrix.initramfs.agent_files import imported_modules, standard_modules
 
 STAGES = "formats agent host plan kernels packs initramfs image sweep launch report cli".split()  # noqa: SIM905
@@ -21,3 +25,14 @@ def test_no_stage_imports_a_later_one():
 
 def test_the_agent_needs_only_the_standard_library():
     assert {name.partition(".")[0] for name in standard_modules()} <= sys.stdlib_module_names
+
+
+@pytest.mark.parametrize(
+    ("arguments", "also"), [(["--help"], {"pydantic"}), (["plan", resource("examples/smoke.toml")], set())]
+)
+def test_quick_commands_import_nothing_heavy(arguments, also):
+    command = [sys.executable, "-X", "importtime", Path(sys.executable).with_name("kmatrix"), *arguments]
+    lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
+    assert "argparse" in imported
+    assert not imported & ({"numpy", "scipy", "matplotlib", "jinja2"} | also)

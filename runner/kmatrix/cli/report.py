@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.cli.command import Commands, command
+from kmatrix.host.console import warn
 
 _FORMATS = {".txt": "text", ".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html"}
 _ENDINGS = _FORMATS | {".markdown": "markdown", ".htm": "html"}
@@ -52,9 +53,13 @@ def percentage(text: str) -> float:
 
 
 def margin(text: str) -> float:
-    if (value := percentage(text)) >= 50:
-        raise argparse.ArgumentTypeError(f"{text} is too wide: it has to be below 50%")
-    return value / 100
+    from kmatrix.formats.plan import MARGIN_LIMIT
+
+    if (value := percentage(text) / 100) >= MARGIN_LIMIT:
+        raise argparse.ArgumentTypeError(f"{text} is too wide: it has to be below {MARGIN_LIMIT:.0%}")
+    if 0 < value < 0.001 and not text.endswith("%"):
+        warn(f"--margin {text} means {text}%, not the fraction that it is in a matrix")
+    return value
 
 
 def _run(options: argparse.Namespace) -> int:

@@ -79,9 +79,10 @@ def _smoke(options: argparse.Namespace) -> int:
     from kmatrix.image.build import build_image
     from kmatrix.image.output import holds_results
     from kmatrix.plan.load import load_matrix
-    from kmatrix.sweep.qemu import console_log
+    from kmatrix.sweep.qemu import console_log, console_port
 
     matrix = load_matrix(options.matrix or resource("examples/smoke.toml"))
+    console_port(matrix.settings)
     image = options.output / "sweep.img"
     if image.is_file() and not options.force and holds_results(image):
         kept = next(p for n in itertools.count(1) if not (p := image.with_name(f"sweep-{n}.img")).exists())

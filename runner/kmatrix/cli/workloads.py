@@ -2,19 +2,17 @@
 
 import argparse
 import json
-import re
 import statistics
 import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import Commands, command
 from kmatrix.host.console import printable, size
-from kmatrix.host.errors import BadInput, Failure
+from kmatrix.host.errors import Failure
 
 if TYPE_CHECKING:
     from kmatrix.formats.workloads import Result
-    from kmatrix.plan.workloads import WorkloadSpec
 
 
 def add_commands(commands: Commands) -> None:
@@ -37,58 +35,13 @@ def add_commands(commands: Commands) -> None:
     listing.add_argument("workload", metavar="WORKLOAD", nargs="?", help="a built-in name or a folder")
 
 
-def _spec(
-    word: str,
-    quick: bool,
-    matrix: Path | None = None,
-    settings: tuple[str, ...] = (),
-    metrics: str | None = None,
-) -> "WorkloadSpec":
-    from kmatrix.plan import document
-    from kmatrix.plan.workloads import MANIFEST, WorkloadTable, built_in, workload_specs
-
-    name, folder = word, Path.cwd()
-    keys: Any = {}
-    if matrix:
-        try:
-            content = document.parse(document.read_text(matrix))
-        except BadInput as error:
-            raise BadInput(f"{matrix}: {error}", error.hint) from None
-        tables = document.undot(content.get("workload", {}), WorkloadTable.model_fields)
-        folder, quick = matrix.absolute().parent, quick or content.get("quick") is True
-        keys = tables.get(word, {}) if isinstance(tables, dict) else {}
-    elif word not in built_in() and ("/" in word or Path(word).exists()):
-        home = Path(word).resolve()
-        home = home.parent if home.name == MANIFEST else home
-        name = re.sub(r"[^A-Za-z0-9._+-]+", "-", home.name).lstrip("._+-")[:64] or "workload"
-        keys = {"folder": str(home)}
-
-    def resolve() -> "WorkloadSpec":
-        table = document.checked(WorkloadTable, keys, f"workload.{name}")
-        return workload_specs([name], {name: table} if keys else {}, folder, quick)[0]
-
-    parameters = resolve().table.parameters
-    for setting in settings:
-        key, equals, text = setting.partition("=")
-        if not equals:
-            raise BadInput(f"--set {setting}: a value is missing", "Write KEY=VALUE.")
-        try:
-            value = text if isinstance(parameters.get(key), str) else document.parse(f"v = {text}")["v"]
-        except BadInput:
-            value = text
-        if key in parameters or key not in WorkloadTable.model_fields:
-            keys |= {layer: keys.get(layer, {}) | {key: value} for layer in ("parameters", "quick")}
-        else:
-            keys[key] = value
-    if metrics:
-        keys["metrics"] = metrics.replace(",", " ").split()
-    return resolve()
-
-
 def _try(options: argparse.Namespace) -> int:
     from kmatrix.packs.trial import try_workload
+    from kmatrix.plan.single import single_workload
 
-    spec = _spec(options.workload, options.quick, options.matrix, tuple(options.set), options.metrics)
+    spec = single_workload(
+        options.workload, options.quick, options.matrix, tuple(options.set), options.metrics
+    )
     result = try_workload(spec)
     if result.error:
         raise Failure(f"{spec.name} failed: {result.error}", result.output)
@@ -112,14 +65,15 @@ def _table(result: "Result") -> str:
 
 
 def _list(options: argparse.Namespace) -> int:
+    from kmatrix.plan.single import single_workload
     from kmatrix.plan.workloads import built_in
 
     if not options.workload:
         for name in built_in():
-            summary = _spec(name, False).table.description
+            summary = single_workload(name, False).table.description
             print(textwrap.fill(summary, 80, initial_indent=f"{name:14}", subsequent_indent=" " * 14))
         return 0
-    full, quick = _spec(options.workload, False), _spec(options.workload, True)
+    full, quick = single_workload(options.workload, False), single_workload(options.workload, True)
     lines = [f"{full.name}: {full.table.description}", "", "Metrics"]
     lines += [f"  {name:24}{m.unit}, {m.better} is better" for name, m in full.workload.metrics.items()]
     rows = [(f"  {k}", v, quick.workload.parameters[k]) for k, v in full.workload.parameters.items()]

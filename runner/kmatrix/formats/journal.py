@@ -73,7 +73,10 @@ class Journal:
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
-        self.start, self.size = _locate(descriptor)
+        length = os.lseek(descriptor, 0, os.SEEK_END)
+        self.start, size = _locate(descriptor, length)
+        self.size = min(size, length - self.start)
+        self.cut_short = self.size < size
         first, self.end = self._entry(0)
         plan = first.record()
         if not isinstance(plan, Plan) or not fits(plan, plan):
@@ -147,13 +150,13 @@ class Journal:
         self.end += len(data)
 
 
-def _locate(descriptor: int) -> tuple[int, int]:
+def _locate(descriptor: int, length: int) -> tuple[int, int]:
     """The journal's offset and size, from the partition table unless it starts right here."""
-    first, length = os.pread(descriptor, 512, 0), os.lseek(descriptor, 0, os.SEEK_END)
+    first = os.pread(descriptor, 512, 0)
     if first.startswith(MAGIC):
         return 0, length
     if first[510:] == b"\x55\xaa":
         for kind, sector, count in struct.iter_unpack("<4xB3xII", first[446:510]):
             if kind == PARTITION_TYPE and os.pread(descriptor, len(MAGIC), sector * 512) == MAGIC:
-                return sector * 512, min(count * 512, length - sector * 512)
+                return sector * 512, count * 512
     raise Missing("it holds no kmatrix journal")

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from kmatrix.formats import codec
+from kmatrix.formats import codec, cpio
 from kmatrix.formats.blob import Blob
 
 TICKET = "/kmatrix-ticket.json"
@@ -93,13 +93,7 @@ class Ticket:
 
     def as_archive(self) -> bytes:
         """Uncompressed, which may come before parts of any compression, and before early microcode."""
-        archive = b""
-        for name, data in ((TICKET[1:], codec.encode(self)), ("TRAILER!!!", b"")):
-            fields = (1, 0o100400, 0, 0, 1, 0, len(data), 0, 0, 0, 0, len(name) + 1, 0)
-            header = "".join(["070701", *(f"{field:08x}" for field in fields), name, "\0"])
-            for part in (header.encode(), data):
-                archive += part + bytes(-len(part) % 4)
-        return archive + bytes(-len(archive) % 512)
+        return cpio.archive([cpio.member(TICKET[1:], 0o100400, codec.encode(self))])
 
 
 def lacking(config: Mapping[str, str] | None, *, modular: bool) -> tuple[str, ...]:

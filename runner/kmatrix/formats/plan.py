@@ -9,6 +9,7 @@ from kmatrix.formats.mitigations import Rule, Wish
 from kmatrix.formats.workloads import Workload
 
 BOOT_LIMIT = 100_000
+MARGIN_LIMIT = 0.5
 
 
 @dataclass(frozen=True)

@@ -107,6 +107,8 @@ class Position:
         if outcome.status != "failed":
             spent = progress.spent + max(0.0, outcome.time - attempt.time)
             return replace(settled, done=f"{done | 1 << boot:x}", spent=round(spent, 1))
+        if outcome.blameless:
+            return progress
         # After a jump from another cell, the outgoing kernel is as likely to be at fault.
         losses = progress.losses + (attempt.source == LAUNCHER)
         ever_finished = any(done >> (number * cells + attempt.cell) & 1 for number in range(progress.rounds))

@@ -82,12 +82,16 @@ class Measured:
 
 @dataclass(frozen=True)
 class Ended:
-    """The outcome of the latest attempt. Only this record makes a boot count."""
+    """The outcome of the latest attempt. Only this record makes a boot count.
+
+    A `blameless` failure came from outside the cell, as by a deadline.
+    """
 
     status: Status
     reason: str = ""
     log: str = ""
     time: float = 0.0
+    blameless: bool = False
 
 
 @dataclass(frozen=True)

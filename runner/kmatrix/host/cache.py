@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
+from kmatrix.host import annex
 from kmatrix.host.console import say
 from kmatrix.host.errors import Failure
 
@@ -32,6 +33,11 @@ def folder_digest(folder: Path) -> str:
     files = sorted(p for p in folder.rglob("*") if p.is_file() and "__pycache__" not in p.parts)
     listing = [(str(p.relative_to(folder)), file_digest(p), os.access(p, os.X_OK)) for p in files]
     return key({"files": listing})
+
+
+def recipe(*modules: str) -> str:
+    """A digest of the code that makes an entry, so that an old entry does not hide a mend."""
+    return key({"code": [file_digest(Path(module)) for module in modules]})
 
 
 def key(manifest: Manifest) -> str:
@@ -58,7 +64,7 @@ def cached(kind: str, manifest: Manifest, make: Callable[[Path], object], name: 
 
     `name` says what it was first made for, where that is none of its inputs.
     """
-    entry = root() / kind / key(manifest)
+    entry = _folder(kind) / key(manifest)
     with locked(entry):
         if not entry.is_dir():
             partial = entry.with_suffix(".partial")
@@ -81,6 +87,14 @@ def workspace(kind: str, manifest: Manifest) -> Iterator[Path]:
     entry = cached(kind, manifest, lambda _: None)
     with locked(entry):
         yield entry
+
+
+def _folder(kind: str) -> Path:
+    if kind not in annex.KINDS or not annex.needed(root()):
+        return root() / kind
+    with locked(root() / "annex"):
+        annex.attach(root())
+    return (root() / kind).resolve()
 
 
 @functools.cache

@@ -1,10 +1,11 @@
-"""Progress and warnings, on standard error."""
+"""Progress, warnings and questions, on standard error."""
 
 import sys
 
 from kmatrix.formats.words import duration, size
+from kmatrix.host.errors import BadInput, Failure
 
-__all__ = ["duration", "printable", "say", "size", "warn"]
+__all__ = ["confirm", "duration", "printable", "say", "size", "warn"]
 
 
 def printable(text: str) -> str:
@@ -18,3 +19,11 @@ def say(message: str) -> None:
 
 def warn(message: str) -> None:
     say(f"warning: {message}")
+
+
+def confirm(deed: str) -> None:
+    if not sys.stdin.isatty():
+        raise BadInput("there is no terminal to ask on", f"Add --yes to {deed}.")
+    say(f"Type yes to {deed}:")
+    if sys.stdin.readline().strip().lower() != "yes":
+        raise Failure("nothing was written")

@@ -15,6 +15,10 @@ from kmatrix.host.console import say, size, warn
 from kmatrix.host.errors import BadInput, Failure, suggest
 
 DEFAULT_SUITE = "bookworm"
+# What the default suite has.
+PYTHON_VERSION, GLIBC_MINOR = "3.11", 36
+LIBRARY_FOLDERS = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu")
+LOADER = f"{LIBRARY_FOLDERS[0]}/ld-linux-x86-64.so.2"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _INDEX_LIFETIME = 24 * 3600
 _NETWORK_HINT = "Check the network, or name a Debian mirror in KMATRIX_MIRROR."

@@ -1,7 +1,8 @@
 """Failures that the user is told about in plain words, without a traceback."""
 
+import contextlib
 import difflib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 
 
 class Failure(Exception):
@@ -18,6 +19,15 @@ class BadInput(Failure):
     """The command line or a file that the user gave is at fault."""
 
     exit_status = 2
+
+
+@contextlib.contextmanager
+def blame(name: object) -> Iterator[None]:
+    """Say whose failure it is."""
+    try:
+        yield
+    except Failure as failure:
+        raise type(failure)(f"{name}: {failure}", failure.hint) from None
 
 
 def suggest(word: str, known: Iterable[str]) -> str:

@@ -13,7 +13,6 @@ PACKAGES = {
     "bc": ("bc", "bc", "bc"),
     "bison": ("bison", "bison", "bison"),
     "bzip2": ("bzip2", "bzip2", "bzip2"),
-    "cpio": ("cpio", "cpio", "cpio"),
     "depmod": ("kmod", "kmod", "kmod"),
     "dpkg-deb": ("dpkg", "dpkg", "dpkg"),
     "flex": ("flex", "flex", "flex"),

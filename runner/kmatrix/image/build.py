@@ -1,6 +1,7 @@
 """A matrix, made into one bootable image."""
 
 import functools
+import itertools
 import os
 import tempfile
 from dataclasses import replace
@@ -13,7 +14,7 @@ from kmatrix.formats.launch import lacking
 from kmatrix.formats.plan import Boot, Cell, Plan, Stamp
 from kmatrix.formats.room import journal_size
 from kmatrix.host.console import say
-from kmatrix.host.errors import BadInput
+from kmatrix.host.errors import blame
 from kmatrix.image import cells, grub
 from kmatrix.image.cmdline import cell_cmdline, launcher_cmdline
 from kmatrix.image.disk import Disk
@@ -27,7 +28,8 @@ from kmatrix.kernels.config import read_config
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.obtain import obtain
 from kmatrix.kernels.ready_made import ready_made
-from kmatrix.packs.prepare import prepare
+from kmatrix.packs.pack import squashed
+from kmatrix.packs.prepare import gather
 from kmatrix.plan import model, switches
 
 
@@ -39,6 +41,9 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
         microcode = {source: early_microcode(source) for source in sources}
         boot_code = grub.boot_code(Path(folder))
         launcher = ready_made(matrix.launcher) if matrix.launcher.ready_made else None
+        if launcher:
+            cells.check_can_sweep("the launcher", _config(launcher), launcher=True)
+        gathered = [gather(spec) for spec in matrix.workloads]
         kernels = obtain(matrix)
         launcher = launcher or next(
             kernels[cell.name] for cell in matrix.cells if cell.kernel == matrix.launcher
@@ -46,8 +51,9 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
         check_names(matrix.settings.modules, [launcher, *kernels.values()])
         cells.check_can_sweep("the launcher", _config(launcher), launcher=True)
         stamp = Stamp(os.urandom(6).hex(), matrix.settings)
-        prepared = prepare(matrix, [(kernel.release, _config(kernel)) for kernel in kernels.values()])
-        initrds = Initrds(rootfs, {p.workload.name: p.files for p in prepared if p.files}, stamp)
+        for needs, kernel in itertools.product(gathered, kernels.values()):
+            needs.check_kernel(kernel.release, _config(kernel))
+        initrds = Initrds(rootfs, {p.workload.name: p.files for p in gathered if p.files}, stamp)
 
         cmdline = launcher_cmdline(stamp.id, stamp.settings)
         initrd = b"".join(initrds.parts(launcher, _config(launcher)))
@@ -65,7 +71,10 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
             kernel, early = kernels[cell.name], microcode.get(cell.variant.microcode)
             described = _cell(matrix, cell, kernel, store(kernel, early), stamp)
             planned.append(replace(described, microcode=early.revisions if early else {}))
-        workloads = tuple(replace(p.workload, pack=disk.add(p.pack) if p.pack else None) for p in prepared)
+        workloads = tuple(
+            replace(p.workload, pack=disk.add(squashed(p.root, p.workload.name)) if p.root else None)
+            for p in gathered
+        )
         scratch = max((workload.scratch for workload in workloads), default=0)
         plan = Plan(
             id=stamp.id,
@@ -92,10 +101,8 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
 def _cell(matrix: model.Matrix, cell: model.Cell, kernel: Kernel, boot: Boot, stamp: Stamp) -> Cell:
     config, variant = _config(kernel), cell.variant
     cells.check_can_sweep(cell.name, config)
-    try:
+    with blame(cell.name):
         parameters = switches.parameters_for(variant, matrix.table, config, kernel.cmdline)
-    except BadInput as error:
-        raise BadInput(f"{cell.name}: {error}", error.hint) from None
     return Cell(
         kernel=cell.kernel.name,
         variant=variant.name,

@@ -1,5 +1,6 @@
 """The command lines of the launcher and the cells."""
 
+import re
 from collections.abc import Sequence
 
 from kmatrix.formats import crash_area
@@ -11,6 +12,12 @@ LIMIT = 1400
 # Nothing that the launcher does to the CPU may reach a cell: no mitigation, no 5-level paging, no TSX
 # control, no hardware-managed P-states.
 _NEUTRAL = ("mitigations=off", "no5lvl", "tsx=on", "intel_pstate=no_hwp")
+
+
+def serial_port(console: str) -> tuple[int, int] | None:
+    """The number and speed of the console, if it is one of a PC's four plain serial ports."""
+    port = re.match(r"ttyS([0-3])(?:,(\d+)|$)", console)
+    return (int(port[1]), int(port[2] or 9600)) if port else None
 
 
 def _common(image: str, settings: Settings) -> list[str]:

@@ -1,12 +1,12 @@
 """The boot loader, for BIOS and UEFI alike. It starts the launcher and never writes anything."""
 
-import re
 import shutil
 from pathlib import Path
 
 from kmatrix.formats import words
 from kmatrix.host import process
 from kmatrix.host.errors import Failure
+from kmatrix.image.cmdline import serial_port
 
 _LIBRARY = Path("/usr/lib/grub")
 _MODULES = ("part_msdos", "fat", "normal", "linux", "probe", "serial", "terminal", "echo", "test", "sleep")
@@ -39,10 +39,8 @@ def configuration(cmdline: str, console: str) -> str:
     """GRUB reads from the disk that firmware booted, and passes that disk's signature on."""
     quoted = " ".join("'" + word.replace("'", "'\\''") + "'" for word in cmdline.split())
     serial = ""
-    if port := re.match(r"ttyS([0-3])(?:,(\d+)|$)", console):
-        serial = (
-            f"if serial --unit={port[1]} --speed={port[2] or 9600}; then terminal_output --append serial; fi"
-        )
+    if port := serial_port(console):
+        serial = f"if serial --unit={port[0]} --speed={port[1]}; then terminal_output --append serial; fi"
     return f"""\
 probe --part-uuid --set=disk "$root"
 if linux /kmatrix/vmlinuz {quoted} "kmatrix.disk=$disk"; then

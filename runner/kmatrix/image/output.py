@@ -1,14 +1,14 @@
 """Putting a new image in place: whole or not at all, and never silently over results."""
 
 import contextlib
-import fcntl
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
 from kmatrix.formats.journal import Journal, Missing, Unreadable
 from kmatrix.formats.records import Attempt
-from kmatrix.host.errors import BadInput, Failure
+from kmatrix.host import files
+from kmatrix.host.errors import BadInput
 
 
 def holds_results(path: Path) -> bool:
@@ -27,7 +27,7 @@ def check_replaceable(path: Path, *, force: bool) -> None:
         hint = "Build into a file, and put that on the disk with `kmatrix write`."
         raise BadInput(f"{path} is not a file", hint if path.is_block_device() else "Name the image itself.")
     with path.open("rb") as file:
-        _lock(file, path)
+        files.claim(file.fileno(), path)
         if force or not path.stat().st_size:
             return
         try:
@@ -48,7 +48,7 @@ def new_image(path: Path, *, force: bool) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name}.partial")
     partial.touch()
     with partial.open("r+b") as file:
-        _lock(file, path)
+        files.claim(file.fileno(), path)
         try:
             file.truncate(0)
             yield file
@@ -57,10 +57,3 @@ def new_image(path: Path, *, force: bool) -> Iterator[BinaryIO]:
         except BaseException:
             partial.unlink(missing_ok=True)
             raise
-
-
-def _lock(file: BinaryIO, path: Path) -> None:
-    try:
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        raise Failure(f"another kmatrix is using {path}", "Wait for it to end, or stop it.") from None

@@ -1,26 +1,25 @@
 """Folders as cpio archives, and their compression."""
 
 import gzip
-import os
+import stat
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Literal
 
 from kmatrix.host import cache, process
+from kmatrix.initramfs import newc
+from kmatrix.initramfs.files import File, Files, read_folder
 
 Compression = Literal["lz4", "gzip"]
 
 
 def pack(folder: Path, last: str = "\0") -> bytes:
     """The same bytes for the same content. Paths that hold `last` go to the end."""
-    paths = [Path(top, name) for top, folders, files in os.walk(folder) for name in folders + files]
-    for path in paths:
-        os.utime(path, (0, 0), follow_symlinks=False)
-        if not path.is_symlink():
-            path.chmod(0o755 if path.is_dir() or path.stat().st_mode & 0o100 else 0o644)
-    names = sorted((str(path.relative_to(folder)) for path in paths), key=lambda name: (last in name, name))
-    command = ["cpio", "--create", "--format=newc", "--null", "--owner=0:0", "--reproducible", "--quiet"]
-    return process.run(command, cwd=folder, feed=b"".join(os.fsencode(n) + b"\0" for n in names)).stdout
+    parts: tuple[Files, Files] = {}, {}
+    for path, file in read_folder(folder).items():
+        permissions = 0o755 if file.mode & 0o100 else 0o644
+        parts[last in path][path] = File(stat.S_IFMT(file.mode) | permissions, file.data)
+    return b"".join(newc.pack(part) for part in parts if part)
 
 
 def compression_for(config: Mapping[str, str] | None) -> Compression:

@@ -69,7 +69,7 @@ def breaches(files: Files) -> list[str]:
         lines.append("modprobe cannot read .ko.xz files: BusyBox lacks CONFIG_FEATURE_SEAMLESS_XZ")
     if python := programs["python3"]:
         lines += _python_breaches(files, python)
-        found += _extensions(files, python)
+        found += _extensions(files)
     lines += _linking_breaches(files, found)
     if missing := [path for path in FOLDERS if _kind(files, path) != stat.S_IFDIR]:
         lines.append(f"folders are missing, or are links: {', '.join(missing)}")
@@ -115,7 +115,7 @@ def _dotted(version: tuple[int, int]) -> str:
     return f"{version[0]}.{version[1]}"
 
 
-def _extensions(files: Files, python: str) -> list[str]:
+def _extensions(files: Files) -> list[str]:
     """The shared objects among the modules that the agent needs."""
     if not (library := _python_library(files)):
         return []
@@ -135,7 +135,7 @@ def _python_breaches(files: Files, python: str) -> Iterator[str]:
     shared = [p for p in files if posixpath.basename(p).startswith(f"libpython{_dotted(version)}")]
     linked_in = (name for p in (python, *shared) for name in re.findall(rb"PyInit_(\w+)", files[p].data))
     compiled = {name.decode() for name in linked_in}
-    compiled |= {posixpath.basename(path).partition(".")[0] for path in _extensions(files, python)}
+    compiled |= {posixpath.basename(path).partition(".")[0] for path in _extensions(files)}
 
     def present(name: str) -> bool:
         forms = (".py", ".pyc", "/__init__.py", "/__init__.pyc")

@@ -7,6 +7,7 @@ import subprocess
 from pathlib import Path
 
 from kmatrix.host import cache, process
+from kmatrix.host.compression import unpacker
 from kmatrix.host.console import size
 from kmatrix.host.errors import BadInput
 from kmatrix.host.resources import resource
@@ -17,17 +18,6 @@ from kmatrix.initramfs.rootfs import Rootfs
 # Every boot unpacks it into memory. What is large belongs in a pack.
 MOST_BYTES = 500_000_000
 
-# Each compression that Buildroot offers, by its first bytes.
-_UNPACKERS = {
-    b"\x1f\x8b": "gzip",
-    b"BZh": "bzip2",
-    b"\xfd7zXZ\0": "xz",
-    b"\x5d\0\0": "xz",
-    b"\x02\x21\x4c\x18": "lz4",
-    b"\x04\x22\x4d\x18": "lz4",
-    b"\x89LZO": "lzop",
-    b"\x28\xb5\x2f\xfd": "zstd",
-}
 _CHECKED_HASH = (0b11).to_bytes(4, "little")
 _WHAT_TO_GIVE = "Give Buildroot's images/rootfs.cpio, or what `find . | cpio -o -H newc` writes."
 
@@ -59,7 +49,7 @@ def _plain_archive(path: Path) -> bytes:
     with path.open("rb", buffering=0) as file:
         start = file.read(8)
         file.seek(0)
-        program = next((name for magic, name in _UNPACKERS.items() if start.startswith(magic)), None)
+        program = unpacker(start)
         command = [program, "-dc"] if program else ["cat"]
         with process.start(command, stdin=file, stderr=subprocess.DEVNULL) as child:
             assert child.stdout

@@ -12,7 +12,7 @@ from kmatrix.initramfs import archive, contract, newc
 from kmatrix.initramfs.agent_files import standard_modules
 from kmatrix.initramfs.rootfs import Rootfs
 
-_PYTHON = "python3.11"
+_PYTHON = f"python{debian.PYTHON_VERSION}"
 _NAMED = ("busybox", "kexec-tools", f"{_PYTHON}-minimal", "libc6")
 _PACKAGES = (
     *_NAMED,
@@ -21,8 +21,6 @@ _PACKAGES = (
     *("libxenmisc4.17", "libxencall1", "libxendevicemodel1", "libxenevtchn1", "libxenforeignmemory1"),
     *("libxengnttab1", "libxentoolcore1", "libxentoollog1"),
 )
-_LIBRARY_FOLDERS = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu")
-_LOADER = "lib/x86_64-linux-gnu/ld-linux-x86-64.so.2"
 _PROGRAMS = {
     "bin/busybox": "bin/busybox",
     "sbin/kexec": "sbin/kexec",
@@ -85,7 +83,7 @@ def debian_rootfs() -> Rootfs:
         "packages": digests,
         "modules": modules,
         "overlay": cache.folder_digest(resource("overlay")),
-        "recipe": cache.file_digest(Path(__file__)),
+        "recipe": cache.recipe(__file__),
     }
     origin = {"name": f"Debian {debian.DEFAULT_SUITE} packages"}
     origin |= {package.name: package.version for package in packages if package.name in _NAMED}
@@ -96,13 +94,13 @@ def debian_rootfs() -> Rootfs:
 
 def _loader(unpacked: Path) -> tuple[str, ...]:
     """Runs an unpacked program on Debian's libraries, whatever the host's are."""
-    path = os.pathsep.join(str(unpacked / folder) for folder in _LIBRARY_FOLDERS)
-    return str(unpacked / _LOADER), "--inhibit-cache", "--library-path", path
+    path = os.pathsep.join(str(unpacked / folder) for folder in debian.LIBRARY_FOLDERS)
+    return str(unpacked / debian.LOADER), "--inhibit-cache", "--library-path", path
 
 
 def _copy_programs(unpacked: Path, root: Path) -> None:
     # glibc loads libgcc_s by name when a thread ends.
-    files = _PROGRAMS | {name: name for name in (_LOADER, f"{_LIBRARY_FOLDERS[0]}/libgcc_s.so.1")}
+    files = _PROGRAMS | {name: name for name in (debian.LOADER, f"{debian.LIBRARY_FOLDERS[0]}/libgcc_s.so.1")}
     for program in _PROGRAMS:
         listing = process.output([*_loader(unpacked), "--list", unpacked / program])
         for name in re.findall(rf"=> {re.escape(str(unpacked))}/(\S+)", listing):
@@ -110,7 +108,7 @@ def _copy_programs(unpacked: Path, root: Path) -> None:
     for source, target in files.items():
         (root / target).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(unpacked / source, root / target)
-    (root / "lib64" / Path(_LOADER).name).symlink_to(f"/{_LOADER}")
+    (root / "lib64" / Path(debian.LOADER).name).symlink_to(f"/{debian.LOADER}")
     for applet in process.output([*_loader(unpacked), unpacked / "bin/busybox", "--list-full"]).split():
         if not (root / applet).exists() and "/" in applet:
             (root / applet).parent.mkdir(parents=True, exist_ok=True)

@@ -10,6 +10,7 @@ from pathlib import Path
 from kmatrix.host import cache, debian
 from kmatrix.host.errors import BadInput
 from kmatrix.initramfs import archive
+from kmatrix.plan.kernel_spec import DebianPackage, debian_package
 
 _AMD_MAGIC = b"DMA\0"
 _INTEL_HEADER = struct.Struct("<9I12x")
@@ -50,10 +51,10 @@ def early_microcode(source: str) -> Microcode:
 
 def _files(source: str) -> list[Path]:
     path = Path(source)
-    if source.startswith("debian:"):
-        suite, _, name = source.removeprefix("debian:").rpartition("/")
-        packages = debian.archive(suite or debian.DEFAULT_SUITE)
-        path = packages.download(packages.package(name))
+    match debian_package(source):
+        case DebianPackage(suite, name):
+            packages = debian.archive(suite or debian.DEFAULT_SUITE)
+            path = packages.download(packages.package(name))
     if path.suffix == ".deb":
         deb = path
         path = (

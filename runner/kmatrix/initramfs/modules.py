@@ -69,10 +69,8 @@ def modules_layer(kernel: Kernel, extra: Iterable[str]) -> Path | None:
         shutil.rmtree(entry / "root")
 
     contents = cache.key({file: cache.file_digest(folder / file) for file in files})
-    return (
-        cache.cached("initramfs", {"name": f"modules of {kernel.release}", "modules": contents}, make)
-        / "modules.cpio"
-    )
+    manifest = {"name": f"modules of {kernel.release}", "modules": contents, "recipe": cache.recipe(__file__)}
+    return cache.cached("initramfs", manifest, make) / "modules.cpio"
 
 
 def _name(file: str) -> str:

@@ -1,20 +1,17 @@
-"""The `newc` kind of cpio archive, which is the one that the kernel unpacks."""
+"""A table of files to a `newc` cpio archive, and back."""
 
 import os
 import posixpath
 import re
 import stat
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import replace
 
+from kmatrix.formats import cpio
 from kmatrix.initramfs.files import File, Files, absolute, real_path
 
 MAGIC = (b"070701", b"070702")
 _HEADER = re.compile(rb"07070[12]" + rb"([0-9a-fA-F]{8})" * 13)
 _PADDING = re.compile(rb"\0*")
-_END = "TRAILER!!!"
-_BLOCK = 512  # GNU cpio reads no less
 
 
 def unpack(archive: bytes) -> Files:
@@ -24,7 +21,7 @@ def unpack(archive: bytes) -> Files:
     at, name = 0, ""
     while at < len(archive):
         if not (header := _HEADER.match(archive, at)):
-            if name == _END:
+            if name == cpio.END:
                 raise ValueError(f"something that is no plain archive follows its end, at byte {at}")
             raise ValueError(f"it is damaged or cut short at byte {at}")
         inode, mode, user, group, count, mtime, size, *rest = (int(field, 16) for field in header.groups())
@@ -32,7 +29,7 @@ def unpack(archive: bytes) -> Files:
         name = os.fsdecode(archive[header.end() : header.end() + name_size].partition(b"\0")[0])
         start = _aligned(header.end() + name_size)
         at = _aligned(start + size)
-        if name == _END:
+        if name == cpio.END:
             links = {}
             at = _PADDING.match(archive, at).end()  # type: ignore[union-attr]  # matches everywhere
             continue
@@ -48,7 +45,7 @@ def unpack(archive: bytes) -> Files:
                 file = files[known[0]]
             known.append(path)
         files.update(dict.fromkeys(names, file))
-    if name != _END:
+    if name != cpio.END:
         raise ValueError("it is cut short")
     files.pop("/", None)
     return files
@@ -62,9 +59,20 @@ def pack(files: Files) -> bytes:
     for number, (path, file) in enumerate(sorted(files.items()), start=1):
         count = counts[id(file)] if stat.S_ISREG(file.mode) else 1
         inode = inodes.setdefault(id(file), number) if count > 1 else number
-        parts += _record(path[1:], file if inode == number else replace(file, data=b""), inode, count)
-    parts += _record(_END, File(0), 0, 1)
-    return b"".join([*parts, bytes(-sum(map(len, parts)) % _BLOCK)])
+        data = file.data if inode == number else b""
+        parts.append(
+            cpio.member(
+                path[1:],
+                file.mode,
+                data,
+                inode=inode,
+                links=count,
+                owner=file.owner,
+                mtime=file.mtime,
+                device=file.device,
+            )
+        )
+    return cpio.archive(parts)
 
 
 def _place(files: Files, path: str) -> str:
@@ -79,12 +87,3 @@ def _place(files: Files, path: str) -> str:
 
 def _aligned(offset: int) -> int:
     return offset + -offset % 4
-
-
-def _record(name: str, file: File, inode: int, count: int) -> Iterator[bytes]:
-    encoded = os.fsencode(name) + b"\0"
-    fields = (inode, file.mode, *file.owner, count, file.mtime, len(file.data), 0, 0, *file.device)
-    header = MAGIC[0] + b"".join(b"%08x" % field for field in (*fields, len(encoded), 0)) + encoded
-    for part in (header, file.data):
-        yield part
-        yield bytes(-len(part) % 4)

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import shutil
+import tempfile
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -10,11 +11,11 @@ from pathlib import Path
 
 from kmatrix.host import cache
 from kmatrix.host.console import say
+from kmatrix.host.errors import blame
 from kmatrix.kernels import kbuild, misses, progress
 from kmatrix.kernels.bzimage import read_header
 from kmatrix.kernels.config import quote, read_config, unquote
 from kmatrix.kernels.configure import configure, recipe
-from kmatrix.kernels.failures import blame
 from kmatrix.kernels.kbuild import Kbuild
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.ready_made import index_modules, stored_kernel
@@ -124,6 +125,7 @@ def job_for(matrix: Matrix, build: Build, tree: Tree, extra: Sequence[Request] =
             wanted = wanted.plus([Request("LOCALVERSION", quote(local), "compile_out")])
         wanted = wanted.plus(extra)
         inputs = {"source": tree.identity, "toolchain": kbuild.identity(toolchain), **asdict(wanted)}
+        inputs["recipe"] = cache.recipe(configure.__code__.co_filename, request.__code__.co_filename)
         entry = cache.cached("configs", inputs, make, name=_name(build))
     if (changes := (entry / "changes").read_text()) and not extra:
         _say_once(textwrap.fill(f"{spec.name}: changed in {spec.config} for the sweep: {changes}", 110))
@@ -143,9 +145,12 @@ def compile_kernel(job: Job) -> Kernel:
             shutil.copyfile(objects.objects / "arch/x86/boot/bzImage", entry / "bzImage")
             shutil.copyfile(job.config, entry / "config")
             if "modules" in targets:
-                objects.make(
-                    "modules_install", f"INSTALL_MOD_PATH={entry}", "INSTALL_MOD_STRIP=1", "DEPMOD=true"
-                )
+                # Beside the objects, where the path suits Kbuild.
+                with tempfile.TemporaryDirectory(dir=objects.objects.parent) as stage:
+                    objects.make(
+                        "modules_install", f"INSTALL_MOD_PATH={stage}", "INSTALL_MOD_STRIP=1", "DEPMOD=true"
+                    )
+                    shutil.move(Path(stage, "lib"), entry)
                 index_modules(entry, read_header(entry / "bzImage").release)
 
     entry = cache.cached("kernels", job.manifest, make, name=job.name)

@@ -12,10 +12,11 @@ from kmatrix.kernels.config import format_config, read_config
 from kmatrix.kernels.kbuild import Kbuild
 from kmatrix.kernels.ready_made import running_config
 from kmatrix.kernels.requests import Request, Symbols
+from kmatrix.plan.kernel_spec import FRAGMENTS
+from kmatrix.plan.switches import UMBRELLA
 
-_FRAGMENTS = {"qemu": ("base", "qemu"), "metal": ("base", "qemu", "metal")}
 _LISTED = 30
-_MITIGATION_MENU = re.compile(r"\b(CPU|SPECULATION)_MITIGATIONS\b")
+_MITIGATION_MENU = re.compile(rf"\b({'|'.join(UMBRELLA)})\b")
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,9 @@ class Recipe:
 def recipe(
     config: str | Path, asked: Sequence[Request], symbols: Symbols, mitigations: Collection[str]
 ) -> Recipe:
-    names = _FRAGMENTS.get(str(config), ("base", "foreign"))
+    names = FRAGMENTS.get(str(config), ("base", "foreign"))
     needed = tuple(r for n in names for r in requests.read_fragment(resource(f"kernel-configs/{n}.config")))
-    if config in _FRAGMENTS:
+    if config in FRAGMENTS:
         defaults = tuple(
             name
             for name, symbol in symbols.items()
@@ -131,7 +132,7 @@ def _renamed(options: Mapping[str, str], symbols: Symbols) -> dict[str, str]:
     carried = {
         other: value
         for name, value in options.items()
-        for other in (f"MITIGATION_{name}", name.removeprefix("MITIGATION_"))
-        if name not in symbols and other in symbols
+        for other in requests.other_names(name, symbols)
+        if name not in symbols
     }
     return carried | dict(options)

@@ -4,22 +4,16 @@ import zlib
 from pathlib import Path
 
 from kmatrix.host import process
+from kmatrix.host.compression import unpacker
 from kmatrix.kernels.bzimage import read_header
 
 _MARK = b"IKCFG_ST\x1f\x8b"
-_DECOMPRESSORS = {
-    b"\x1f\x8b": "gzip",
-    b"\xfd7": "xz",
-    b"\x5d\x00": "xz",
-    b"\x02\x21": "lz4",
-    b"\x28\xb5": "zstd",
-}
 
 
 def embedded_config(image: Path) -> str:
-    """Its text, or nothing where the kernel has none or is compressed in a rare way."""
+    """Its text, or nothing where the kernel has none."""
     payload = image.read_bytes()[read_header(image).payload]
-    if program := _DECOMPRESSORS.get(payload[:2]):
+    if program := unpacker(payload):
         # Kbuild appends the length to the stream, which these programs report after they have done the work.
         payload = process.run([program, "-dc"], feed=payload, check=False).stdout
     start = payload.find(_MARK)

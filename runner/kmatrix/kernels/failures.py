@@ -1,8 +1,7 @@
 """What to tell the user when make fails: the lines that matter, and the remedy where one is known."""
 
-import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from kmatrix.host.errors import Failure
@@ -57,15 +56,6 @@ REMEDIES = {
 }
 _ERROR = re.compile("|".join([r"\b[Ee]rror:|ERROR|undefined reference|\*\*\*|not found", *REMEDIES]))
 _STEP = re.compile(r"  [A-Z][A-Z_]+ ")
-
-
-@contextlib.contextmanager
-def blame(name: str) -> Iterator[None]:
-    """Say whose failure it is."""
-    try:
-        yield
-    except Failure as failure:
-        raise type(failure)(f"{name}: {failure}", failure.hint) from None
 
 
 def make_failure(lines: Sequence[str], log: Path) -> Failure:

@@ -102,16 +102,13 @@ class Kbuild:
         *words: str,
         env: Mapping[str, str] | None = None,
         watch: Callable[[str], None] = lambda line: None,
-    ) -> str:
-        """Run make for these targets and variables. Returns its last line."""
-        if not re.fullmatch(r"[\w/.+@-]+", f"{self.tree}{self.objects}"):
-            hint = "Set XDG_CACHE_HOME to a folder with a plain name."
-            raise BadInput(f"Kbuild cannot work in {cache.root()}, for its spaces or punctuation", hint)
+    ) -> None:
+        """Run make for these targets and variables."""
         self.objects.mkdir(exist_ok=True)
         command = ["make", "--no-print-directory", f"-j{jobs()}", *self._variables(), *words]
         settings = {k: v for k, v in os.environ.items() if k.startswith(_WRAPPER_SETTINGS)}
         settings |= {**_FIXED, "PATH": _search_path(self.toolchain), **(env or {})}
-        lines = [""]
+        lines = []
         with (
             self.log.open("a", buffering=1) as log,
             process.start(command, cwd=self.tree, env=settings) as make,
@@ -123,7 +120,6 @@ class Kbuild:
                 watch(lines[-1])
             if make.wait():
                 raise make_failure(lines, self.log)
-        return lines[-1]
 
     def _variables(self) -> list[str]:
         toolchain = self.toolchain

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from kmatrix.host import cache, process
 from kmatrix.host.errors import BadInput
+from kmatrix.host.files import replace
 
 _NAMED = re.compile(rb"^(?:---|\+\+\+|diff --git) [^/\s]+/(\S+)", re.MULTILINE)
 
@@ -57,8 +58,7 @@ def _copy(source: Path, target: Path) -> None:
 
 
 def _write(record: Path, states: dict[str, str]) -> None:
-    record.with_suffix(".new").write_text(json.dumps(states))
-    record.with_suffix(".new").replace(record)
+    replace(record, [json.dumps(states).encode()])
 
 
 def _patched(files: dict[str, Path], patches: Sequence[Path], stage: Path) -> dict[str, Path]:

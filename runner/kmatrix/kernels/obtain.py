@@ -1,8 +1,8 @@
 """Every kernel of a matrix."""
 
+from kmatrix.host.errors import blame
 from kmatrix.kernels.builds import compile_kernel, configured
 from kmatrix.kernels.config import read_config
-from kmatrix.kernels.failures import blame
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.ready_made import ready_made
 from kmatrix.plan import switches

@@ -7,10 +7,9 @@ from pathlib import Path
 
 from kmatrix.host import cache, process
 from kmatrix.host.console import say, warn
-from kmatrix.host.errors import BadInput, Failure
+from kmatrix.host.errors import BadInput, Failure, blame
 from kmatrix.kernels.builds import INSECURE, Job, configured, job_for
 from kmatrix.kernels.config import quote, unquote
-from kmatrix.kernels.failures import blame
 from kmatrix.kernels.flavours import Flavour, flavour, lacking
 from kmatrix.kernels.repository import Repository
 from kmatrix.kernels.requests import Request

@@ -9,11 +9,10 @@ from pathlib import Path
 
 from kmatrix.host import cache, debian, process
 from kmatrix.host.console import warn
-from kmatrix.host.errors import BadInput, Failure
+from kmatrix.host.errors import BadInput, Failure, blame
 from kmatrix.kernels.bzimage import read_header
 from kmatrix.kernels.config import read_config, read_text, unquote
 from kmatrix.kernels.embedded import embedded_config
-from kmatrix.kernels.failures import blame
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.plan import cmdline
 from kmatrix.plan.kernel_spec import BzImage, DebFiles, DebianPackage, KernelSpec
@@ -105,7 +104,7 @@ def _from_packages(debs: Sequence[Path], digests: Sequence[str] = ()) -> Kernel:
         shutil.rmtree(root)
 
     digests = digests or [cache.file_digest(deb) for deb in debs]
-    entry = cache.cached("binaries", {"packages": sorted(digests)}, unpack)
+    entry = cache.cached("binaries", {"packages": sorted(digests), "recipe": cache.recipe(__file__)}, unpack)
     return stored_kernel(entry, {"sha256": ", ".join(digests)})
 
 
@@ -144,7 +143,8 @@ def _from_image(image: Path, modules: Path | None, configs: Sequence[Path] = ())
         "config": cache.file_digest(configs[0]) if configs else "",
         "modules": cache.folder_digest(modules) if modules else "",
     }
-    return stored_kernel(cache.cached("binaries", manifest, copy), {"sha256": manifest["image"]})
+    entry = cache.cached("binaries", {**manifest, "recipe": cache.recipe(__file__)}, copy)
+    return stored_kernel(entry, {"sha256": manifest["image"]})
 
 
 def _check_modules(folder: Path, release: str) -> None:

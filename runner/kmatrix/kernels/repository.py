@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kmatrix.host import process, programs
 from kmatrix.host.errors import BadInput
+from kmatrix.host.files import replace
 
 KEY_FILE = "key.asc"
 _SIGNATURES = ("InRelease", "Release.gpg")
@@ -46,9 +47,7 @@ class Repository:
 
     def add(self, name: str, content: bytes) -> None:
         """Whole or not at all, as the folder may be served meanwhile."""
-        partial = self.folder / f".{name}.partial"
-        partial.write_bytes(content)
-        partial.replace(self.folder / name)
+        replace(self.folder / name, [content])
 
     def index(self) -> None:
         packages = process.run(["apt-ftparchive", "packages", "."], cwd=self.folder).stdout

@@ -113,7 +113,11 @@ def _surely_holds(condition: str, final: Mapping[str, str]) -> bool:
     return "(" not in condition and any(all(map(holds, part.split("&&"))) for part in condition.split("||"))
 
 
+def other_names(name: str, symbols: Symbols) -> list[str]:
+    """What this tree calls an option that gained a prefix in 6.9."""
+    return [n for n in (f"MITIGATION_{name}", name.removeprefix("MITIGATION_")) if n in symbols]
+
+
 def _nearest(name: str, symbols: Symbols) -> str:
-    renamed = [n for n in (f"MITIGATION_{name}", name.removeprefix("MITIGATION_")) if n in symbols]
-    near = renamed or difflib.get_close_matches(name.upper(), symbols, n=1)
+    near = other_names(name, symbols) or difflib.get_close_matches(name.upper(), symbols, n=1)
     return f"Did you mean CONFIG_{near[0]}?" if near else ""

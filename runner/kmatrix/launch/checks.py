@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from kmatrix.agent import facts, sysfs, verify
+from kmatrix.agent import sysfs, verify
 from kmatrix.formats import words
 from kmatrix.formats.facts import Facts
 from kmatrix.formats.plan import Cell, memory_needed
@@ -12,6 +12,7 @@ from kmatrix.host.errors import BadInput, Failure
 from kmatrix.launch.layout import Layout, mounts
 from kmatrix.launch.system import System
 from kmatrix.launch.terms import Terms
+from kmatrix.sweep.doctor import check_kexec
 
 _NOT_ON_A_DISK = ("rootfs", "tmpfs", "ramfs", "overlay", "aufs", "squashfs", "nfs", "nfs4")
 _INHERITED, _INHERITED_LIMIT = ("console=", "reboot="), 160
@@ -28,12 +29,7 @@ def check_host(system: System) -> None:
         )
     if not system.is_root():
         raise BadInput("launch needs root, also to check", "Run it with sudo.")
-    if facts.locked_down(read("sys/kernel/security/lockdown")):
-        raise Failure("the kernel is locked down, which bars kexec", "Switch Secure Boot off.")
-    if read("sys/kernel/kexec_loaded") == read("sys/kernel/kexec/loaded") == "":
-        raise Failure("the running kernel has no kexec", "Boot the distribution's own kernel.")
-    if read("proc/sys/kernel/kexec_load_disabled") == "1":
-        raise Failure("kexec is switched off", "Remove the sysctl kernel.kexec_load_disabled, and reboot.")
+    check_kexec(system.root)
     kind = [mount.kind for mount in mounts(system.root) if mount.point == "/"][-1:]
     if kind and kind[0] in _NOT_ON_A_DISK:
         hint = "Launch from the installed system, not from a rescue system."

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.formats import codec
+from kmatrix.host import files
 from kmatrix.host.errors import Failure
 from kmatrix.launch.system import System
 from kmatrix.launch.terms import Terms
@@ -49,7 +50,7 @@ def placed(root: Path) -> bool:
 def forget(root: Path) -> None:
     """The order alone. The service stays known, so that it can be stopped."""
     (root / _ORDER).unlink(missing_ok=True)
-    _flush((root / _ORDER).parent)
+    files.flush((root / _ORDER).parent)
 
 
 def remove(root: Path) -> bool:
@@ -57,7 +58,7 @@ def remove(root: Path) -> bool:
     paths = [root / name for name in (_ORDER, _LINK, _UNIT) if os.path.lexists(root / name)]
     for path in paths:
         path.unlink()
-        _flush(path.parent)
+        files.flush(path.parent)
     return bool(paths)
 
 
@@ -98,17 +99,4 @@ def lasting_name(root: Path, image: Path) -> Path:
 
 def _write(path: Path, data: bytes) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    partial.write_bytes(data)
-    partial.chmod(0o644)
-    _flush(partial)
-    partial.replace(path)
-    _flush(path.parent)
-
-
-def _flush(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+    files.replace(path, [data], 0o644)

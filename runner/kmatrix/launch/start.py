@@ -3,7 +3,6 @@
 import contextlib
 import os
 import stat
-import struct
 import time
 import zlib
 from dataclasses import dataclass
@@ -18,15 +17,14 @@ from kmatrix.formats.launch import HOSTED, Proof, Site, Ticket
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import Launched, Stopped
 from kmatrix.formats.room import boot_size
-from kmatrix.host.console import printable, say
+from kmatrix.host.console import confirm, printable, say
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.launch import checks, extents, layout, standing
 from kmatrix.launch.ending import last_ending
 from kmatrix.launch.system import System
 from kmatrix.launch.terms import Terms
 from kmatrix.sweep import amend
-from kmatrix.sweep.results import open_image
-from kmatrix.sweep.write import check_assignment, confirm
+from kmatrix.sweep.results import MAKE_ROOM, open_image
 
 # systemd gives a shutdown 30 minutes before it forces it.
 JUMP_GUARD = 35 * 60
@@ -56,7 +54,7 @@ def launch(
         if not journal.replay().next_boot():
             print("No boot is left to run. `kmatrix report` tells the results, and `extend` adds rounds.")
             return
-        check_assignment(journal, host)
+        amend.check_assignment(journal, host)
         found = survey(system, journal, terms)
         checks.check_resets(found.position, terms)
         if terms.resumes:
@@ -80,11 +78,11 @@ def survey(system: System, journal: Journal, terms: Terms) -> Survey:
     if terms.deadline and terms.deadline <= time.time():
         raise Failure("the deadline has passed")
     where = _layout(system, file)
-    size = _size(journal)
+    size = journal.start + journal.size
     holes = extents.gaps(extents.read(file), size) if where.file_system else []
     extents.check_room(file, holes)
     if journal.size - journal.end < boot_size(position.plan.workloads):
-        raise Failure("the image's results partition is full", "Collect it, and build anew.")
+        raise Failure("the image's results partition is full", MAKE_ROOM)
     checks.check_reach(position, where)
     checks.check_cpu(system.root, position, running)
     seen = checks.watchdogs(system)
@@ -151,15 +149,6 @@ def _layout(system: System, file: int) -> layout.Layout:
     return layout.of_file(system.root, file)
 
 
-def _size(journal: Journal) -> int:
-    """The journal is the last thing in an image."""
-    size = journal.start + journal.size
-    partitions = struct.iter_unpack("<8xII", os.pread(journal.descriptor, 64, 446))
-    if size != max(map(sum, partitions)) * 512 or size % BLOCK:
-        raise BadInput("the image is cut short", "Copy it again.")
-    return size
-
-
 def _read(journal: Journal, blob: Blob) -> bytes:
     data = os.pread(journal.descriptor, blob.size, blob.offset)
     if zlib.crc32(data) != blob.crc32:
@@ -168,7 +157,7 @@ def _read(journal: Journal, blob: Blob) -> bytes:
 
 
 def _ticket(system: System, journal: Journal, found: Survey, terms: Terms, mark: Blob) -> Ticket:
-    file, where, size = journal.descriptor, found.layout, _size(journal)
+    file, where, size = journal.descriptor, found.layout, journal.start + journal.size
     if where.file_system:
         site = Site(where.size, extents.stretches(extents.read(file), size), where.array)
         with (system.root / "dev" / where.name).open("rb", buffering=0) as device:

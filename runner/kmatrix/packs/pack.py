@@ -8,7 +8,7 @@ from pathlib import Path
 from kmatrix.formats.workloads import FILES
 from kmatrix.host import cache, debian, process
 from kmatrix.host.console import say
-from kmatrix.host.errors import BadInput
+from kmatrix.host.errors import blame
 from kmatrix.packs import python, tree
 from kmatrix.plan.workloads import WorkloadSpec
 
@@ -38,10 +38,8 @@ def build(spec: WorkloadSpec, files: Path | None) -> Pack:
     extras = ["python3", "libstdc++6"] * bool(table.python)
     extras += ["e2fsprogs"] * bool(spec.workload.scratch)
     named = {name.partition("=")[0]: name for name in (*_BASE, *extras, *table.debian)}
-    try:
+    with blame(f"workload.{spec.name}.debian"):
         packages = archive.closure(named.values())
-    except BadInput as error:
-        raise BadInput(f"workload.{spec.name}.debian: {error}", error.hint) from None
 
     def make(entry: Path) -> None:
         say(f"Building the pack for {spec.name}")
@@ -62,7 +60,7 @@ def build(spec: WorkloadSpec, files: Path | None) -> Pack:
         "python": sorted(table.python),
         "unpack": table.unpack,
         "files": files and [spec.name, files.parent.name],
-        "recipe": [cache.file_digest(Path(module)) for module in (tree.__file__, python.__file__)],
+        "recipe": cache.recipe(tree.__file__, python.__file__),
     }
     entry = cache.cached("packs", manifest, make, spec.name)
     facts = json.loads((entry / "facts.json").read_text())

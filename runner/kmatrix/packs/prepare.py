@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +10,6 @@ from kmatrix.formats.workloads import Workload
 from kmatrix.host import cache, process
 from kmatrix.host.errors import BadInput
 from kmatrix.packs import pack, tree
-from kmatrix.plan.model import Matrix
 from kmatrix.plan.workloads import MANIFEST, WorkloadSpec
 
 Config = Mapping[str, str] | None
@@ -21,36 +20,44 @@ _COMPILE = ("gcc", "-O2", "-static", "-s", "-pthread", "-ffunction-sections", "-
 
 
 @dataclass(frozen=True)
-class Prepared:
-    """`files` go to /workloads/NAME in the initramfs. Workloads may share one `pack`."""
-
-    workload: Workload
-    files: Path | None
-    pack: Path | None
-
-
-@dataclass(frozen=True)
 class Parts:
-    """`root` is the pack's content, as a folder. `files` is None if there are none, or `root` has them."""
+    """`files` go to /workloads/NAME in the initramfs, and `root` is the pack's content, as a folder.
+
+    `files` is None if there are none, or `root` has them. `oldest` is the oldest kernel that it runs on,
+    and what sets that.
+    """
 
     workload: Workload
     files: Path | None
     root: Path | None
+    oldest: tuple[tuple[int, ...], str]
+
+    def check_kernel(self, release: str, config: Config = None) -> None:
+        needed, because = self.oldest
+        if _version(release) and _version(release) < needed:
+            raise BadInput(
+                f"the workload {self.workload.name} cannot run on {release}: "
+                f"{because} asks for Linux {'.'.join(map(str, needed))} or later",
+                "Leave out that kernel or this workload.",
+            )
+        if self.root:
+            check_can_mount(self.workload, release, config)
 
 
-def prepare(matrix: Matrix, kernels: Collection[tuple[str, Config]]) -> list[Prepared]:
-    """`kernels` holds the release and the configuration of each cell's kernel."""
-    prepared = []
-    room = _MOST_IN_INITRAMFS
-    for spec in matrix.workloads:
-        parts = gather(spec, [release for release, _ in kernels], room)
-        room -= _size(parts.files) if parts.files else 0
-        for release, config in kernels if parts.root else ():
-            check_can_mount(spec.workload, release, config)
-        prepared.append(
-            Prepared(parts.workload, parts.files, parts.root and pack.squashed(parts.root, spec.name))
-        )
-    return prepared
+def gather(spec: WorkloadSpec) -> Parts:
+    table = spec.table
+    files = _files(spec) if spec.files else None
+    oldest = _version(table.oldest_kernel), "its oldest_kernel"
+    if files:
+        oldest = max(oldest, tree.kernel_needed(files))
+    large = files is not None and _size(files) > _MOST_IN_INITRAMFS
+    if not (table.debian or table.python or spec.workload.scratch or large):
+        return Parts(spec.workload, files, None, oldest)
+    built = pack.build(spec, files if large else None)
+    oldest = max(oldest, (built.oldest_kernel, built.because))
+    return Parts(
+        replace(spec.workload, packages=built.versions), None if large else files, built.root, oldest
+    )
 
 
 def check_can_mount(workload: Workload, release: str, config: Config) -> None:
@@ -62,33 +69,9 @@ def check_can_mount(workload: Workload, release: str, config: Config) -> None:
         )
 
 
-def gather(spec: WorkloadSpec, releases: Collection[str], room: int = _MOST_IN_INITRAMFS) -> Parts:
-    """Raises BadInput if the workload cannot run on the oldest of `releases`."""
-    table, release = spec.table, min(releases, key=_version)
-    _require(spec, release, _version(table.oldest_kernel), "its oldest_kernel")
-    files = _files(spec) if spec.files else None
-    if files:
-        _require(spec, release, *tree.kernel_needed(files))
-    large = files is not None and _size(files) > room
-    if not (table.debian or table.python or spec.workload.scratch or large):
-        return Parts(spec.workload, files, None)
-    built = pack.build(spec, files if large else None)
-    _require(spec, release, built.oldest_kernel, built.because)
-    return Parts(replace(spec.workload, packages=built.versions), None if large else files, built.root)
-
-
 def _version(release: str) -> tuple[int, ...]:
     found = re.match(r"\d+(\.\d+){0,2}", release)
     return (*map(int, found[0].split(".")), 0, 0)[:3] if found else ()
-
-
-def _require(spec: WorkloadSpec, release: str, needed: tuple[int, ...], because: str) -> None:
-    if _version(release) and _version(release) < needed:
-        raise BadInput(
-            f"the workload {spec.name} cannot run on {release}: "
-            f"{because} asks for Linux {'.'.join(map(str, needed))} or later",
-            "Leave out that kernel or this workload.",
-        )
 
 
 def _size(folder: Path) -> int:

@@ -29,7 +29,8 @@ def try_workload(spec: WorkloadSpec) -> Result:
     """With a pack, this process moves into namespaces of its own for good: call it last."""
     if shortage := memory_shortage(spec.workload):
         raise Failure(f"{spec.name} cannot run here: {shortage}", _SMALLER)
-    parts = gather(spec, [os.uname().release])
+    parts = gather(spec)
+    parts.check_kernel(os.uname().release)
     workload = parts.workload
     with contextlib.ExitStack() as undo:
         work, storage = None, "tmpfs in memory"

@@ -10,7 +10,9 @@ from pydantic import BaseModel, ConfigDict, Field
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.plan.document import shown
 
-CONFIGURATIONS = ("qemu", "metal", "defconfig")
+# The configurations that kmatrix ships, and the files in kernel-configs/ that make each.
+FRAGMENTS = {"qemu": ("base", "qemu"), "metal": ("base", "qemu", "metal")}
+CONFIGURATIONS = (*FRAGMENTS, "defconfig")
 KCONFIG_LINE = re.compile(r'CONFIG_(\w+)=("(?:[^"\\\n]|\\.)*"|[\w-]+)|# CONFIG_(\w+) is not set', re.ASCII)
 
 _SOURCE_FORMS = 'Use "debian:[SUITE/]PACKAGE", "kernel.org:VERSION", "git:URL#REF", a tarball or a folder.'
@@ -155,8 +157,8 @@ def kernel_spec(name: str, table: KernelTable, folder: Path) -> KernelSpec:
 
 
 def _source(key: str, text: str, folder: Path) -> Source:
-    if debian := _DEBIAN.fullmatch(text):
-        return DebianPackage(debian[1] or "", debian[2])
+    if package := debian_package(text):
+        return package
     if release := _KERNEL_ORG.fullmatch(text):
         # The first release of a series is 6.12 there, never 6.12.0.
         return KernelOrg(re.sub(r"^(\d+\.\d+)\.0$", r"\1", release[1]))
@@ -175,8 +177,8 @@ def _source(key: str, text: str, folder: Path) -> Source:
 def _binary(key: str, texts: list[str], modules: str | None, folder: Path) -> Binary:
     if texts == ["host"]:
         return Host()
-    if len(texts) == 1 and (debian := _DEBIAN.fullmatch(texts[0])):
-        return DebianPackage(debian[1] or "", debian[2])
+    if len(texts) == 1 and (package := debian_package(texts[0])):
+        return package
     paths = tuple(_file(f"{key}.binary", text, folder, _BINARY_FORMS) for text in texts)
     if paths and all(path.suffix.lower() == ".deb" for path in paths):
         return DebFiles(paths)
@@ -195,6 +197,11 @@ def kconfig_line(key: str, line: str) -> str:
         hint = 'Write CONFIG_NAME=y, =m, =n, a number or a "string".'
         raise BadInput(f"{key}: {shown(line)} is not a Kconfig line", hint)
     return line.strip()
+
+
+def debian_package(text: str) -> DebianPackage | None:
+    found = _DEBIAN.fullmatch(text)
+    return DebianPackage(found[1] or "", found[2]) if found else None
 
 
 def _toolchain(key: str, table: ToolchainTable, folder: Path) -> Toolchain:

@@ -11,7 +11,6 @@ from kmatrix.plan.workloads import WorkloadTable
 
 MAX_CELLS = 1000
 MAX_ROUNDS = 10_000
-MAX_BOOTS = 100_000
 MAX_HOSTS = 1000
 
 _MICROCODE = 'Early microcode: "debian:[SUITE/]PACKAGE" or a path.'

@@ -13,13 +13,13 @@ from typing import Any
 from pydantic import BaseModel
 
 from kmatrix.formats.mitigations import ALL
-from kmatrix.formats.plan import Analysis, Settings, Split
-from kmatrix.host.errors import BadInput, suggest
+from kmatrix.formats.plan import BOOT_LIMIT, MARGIN_LIMIT, Analysis, Settings, Split
+from kmatrix.host.errors import BadInput, blame, suggest
 from kmatrix.plan import cmdline, designs
 from kmatrix.plan.cells import cells_of
 from kmatrix.plan.document import check_names, checked, parse, read_text, shown, undot
 from kmatrix.plan.kernel_spec import KernelSpec, KernelTable, kernel_spec
-from kmatrix.plan.keys import MAX_BOOTS, MAX_CELLS, MachineTable, MatrixFile, VariantTable
+from kmatrix.plan.keys import MAX_CELLS, MachineTable, MatrixFile, VariantTable
 from kmatrix.plan.model import Cell, Matrix, Variant
 from kmatrix.plan.table import Row, Table, load_table
 from kmatrix.plan.variants import microcode, read_variant, settled
@@ -55,10 +55,8 @@ class _Variants:
 
 def load_matrix(path: Path) -> Matrix:
     """Raises BadInput, naming the file and the key at fault."""
-    try:
+    with blame(path):
         return _matrix(path.absolute(), read_text(path))
-    except BadInput as error:
-        raise BadInput(f"{path}: {error}", error.hint) from None
 
 
 def _matrix(path: Path, text: str) -> Matrix:
@@ -81,8 +79,8 @@ def _matrix(path: Path, text: str) -> Matrix:
         if not (own := [v for v in variants.by_name.values() if name in variants.kernels[v.name]]):
             raise BadInput(f"kernels.{name}: no variant applies to it", "Add it to a variant's kernels.")
         cells += cells_of(kernel, own, table)
-    if (boots := len(cells) * file.rounds) > MAX_BOOTS:
-        raise BadInput(f"rounds: that makes {boots:,} boots on a host, and the limit is {MAX_BOOTS:,}")
+    if (boots := len(cells) * file.rounds) > BOOT_LIMIT:
+        raise BadInput(f"rounds: that makes {boots:,} boots on a host, and the limit is {BOOT_LIMIT:,}")
     workloads = workload_specs(file.workloads, file.workload, folder, file.quick)
     return Matrix(
         path=path,
@@ -211,7 +209,7 @@ def _margin(given: float | str) -> float:
         re.fullmatch(r"\s*(\d{1,3}(?:[.,]\d{1,6})?)\s*%\s*", given, re.A) if isinstance(given, str) else None
     )
     margin = float(percent[1].replace(",", ".")) / 100 if percent else given
-    if isinstance(margin, str) or not 0 < margin < 0.5:
+    if isinstance(margin, str) or not 0 < margin < MARGIN_LIMIT:
         raise BadInput(f"margin cannot be {shown(given)}", 'Write it as "2%" or 0.02: above 0 and below 50%.')
     return margin
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping, Sequence
 from kmatrix.formats.mitigations import ALL, AUTO, Reading, Rule, Wish
 from kmatrix.host.errors import BadInput
 from kmatrix.plan import cmdline
-from kmatrix.plan.kernel_spec import KCONFIG_LINE
+from kmatrix.plan.kernel_spec import FRAGMENTS, KCONFIG_LINE
 from kmatrix.plan.model import Build, Variant
 from kmatrix.plan.table import Row, Table
 from kmatrix.plan.wishes import complete, said, switch_of
@@ -15,7 +15,6 @@ from kmatrix.plan.wishes import complete, said, switch_of
 UMBRELLA = ("CPU_MITIGATIONS", "SPECULATION_MITIGATIONS")
 # kmatrix's own configurations start from nothing and have to ask for these. The rest follow by default.
 _ALWAYS = ("pti", "retpoline")
-_OWN_CONFIGURATIONS = ("qemu", "metal")
 
 
 def symbols(table: Table) -> tuple[str, ...]:
@@ -99,7 +98,7 @@ def kconfig_for(build: Build, table: Table, symbols: Collection[str]) -> list[tu
         if symbol in symbols
     }
     wanted: list[tuple[list[list[str]], str]] = []
-    own = build.kernel.config in _OWN_CONFIGURATIONS
+    own = build.kernel.config in FRAGMENTS
     if own and ALL not in build.removed and all(given.get(symbol) != "n" for symbol in UMBRELLA):
         needs = [need for name in _ALWAYS for need in table[name].needed(True)]
         wanted.append(([list(UMBRELLA), *needs], "kernel-configs/mitigations.toml"))

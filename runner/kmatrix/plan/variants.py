@@ -1,7 +1,6 @@
 """A `[variants.NAME]` table, checked for what it asks and for contradictions within it."""
 
 import os
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ from kmatrix.formats.mitigations import ALL, AUTO
 from kmatrix.host.errors import BadInput
 from kmatrix.plan import cmdline, switches
 from kmatrix.plan.document import shown
-from kmatrix.plan.kernel_spec import kconfig_line
+from kmatrix.plan.kernel_spec import debian_package, kconfig_line
 from kmatrix.plan.keys import VariantTable
 from kmatrix.plan.model import Variant
 from kmatrix.plan.table import Table
@@ -36,7 +35,7 @@ def read_variant(name: str, given: VariantTable, common: Variant, table: Table, 
 
 
 def microcode(where: str, text: str, folder: Path) -> str:
-    if not text or re.fullmatch(r"debian:([a-z][a-z-]*/)?[a-z0-9][a-z0-9+.-]+(=[\w.+~:-]+)?", text, re.ASCII):
+    if not text or debian_package(text):
         return text
     if "\0" in text or not os.path.exists(path := folder / os.path.expanduser(text)):
         hint = 'Use "debian:intel-microcode", "debian:amd64-microcode", or a path from the matrix file.'

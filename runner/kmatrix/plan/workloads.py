@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kmatrix.formats.workloads import WALL, Declared, Steps, Workload
 from kmatrix.host.console import warn
-from kmatrix.host.errors import BadInput, suggest
+from kmatrix.host.errors import BadInput, blame, suggest
 from kmatrix.host.resources import resource
 from kmatrix.plan import document
 from kmatrix.plan.workload_table import Parameter, WorkloadTable, evaluate
@@ -111,6 +111,8 @@ def _home(name: str, own: WorkloadTable, folder: Path) -> Path | None:
             raise BadInput(f"{where}.like: {own.like!r} is not built in", suggest(own.like, ours))
         return ours[own.like]
     if "command" in own.model_fields_set:
+        if name in ours:
+            warn(f'{where} replaces the built-in whole. To change only its command, add like = "{name}"')
         return None
     if name not in ours:
         raise BadInput(f"{where} has no command, folder or like, and is not built in", suggest(name, ours))
@@ -118,10 +120,8 @@ def _home(name: str, own: WorkloadTable, folder: Path) -> Path | None:
 
 
 def _manifest(path: Path) -> WorkloadTable:
-    try:
+    with blame(path):
         table = document.checked(WorkloadTable, document.parse(document.read_text(path)))
-    except BadInput as error:
-        raise BadInput(f"{path}: {error}", error.hint) from None
     if table.like or table.folder:
         raise BadInput(f"{path}: like and folder belong in the matrix, not in a manifest")
     return table

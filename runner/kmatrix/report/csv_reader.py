@@ -12,7 +12,7 @@ from typing import TextIO
 
 import numpy as np
 
-from kmatrix.formats.plan import Analysis
+from kmatrix.formats.plan import MARGIN_LIMIT, Analysis
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.report import spelling
 from kmatrix.report.samples import Boot, Cell, Floats, Metric, Readings, Samples, usable
@@ -203,8 +203,8 @@ class _Reader:
             self.analysis = replace(self.analysis, baseline=baseline)
         if text := fields.get("margin"):
             margin = spelling.number(text, "," if "," in text else ".")
-            if not 0 <= margin < 1:
-                raise self.fault(f"the margin {text!r:.40} is no fraction below 1", "Write 0.02 for 2%.")
+            if not 0 <= margin < MARGIN_LIMIT:
+                raise self.fault(f"the margin {text!r:.40} is no fraction below 0.5", "Write 0.02 for 2%.")
             self.analysis = replace(self.analysis, margin=margin)
 
     def _values(self, texts: list[str], lines: "array[int]") -> Floats:

@@ -62,6 +62,8 @@ def _costs(results: Results) -> Iterator[str]:
         moved = {answer.measure for answer in by_name[key] if answer.verdict == top.verdict}
         which = _among(len(moved), len({answer.measure for answer in by_name[key]}), top.measure)
         yield f"{name} {verb} {which}{results.on_cpu(top.measure)}: {listed(each, 2)}."
+    if smaller := [key[0] + results.on_cpu(best[key].measure) for key in found[_MOST:]]:
+        yield f"A smaller effect is also proven for {listed(smaller, len(smaller))}."
     rest: dict[str, list[str]] = {}
     for key in (key for key in best if found and key not in found):
         free = all(answer.verdict == "same" for answer in by_name[key])

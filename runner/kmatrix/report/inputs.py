@@ -21,9 +21,8 @@ def load(paths: Sequence[Path]) -> Samples:
     for source in sources(paths):
         try:
             histories.append(load_history(source))
-        except NoJournal as refusal:
-            # Only a file without any journal may be a table: a damaged or newer one is not.
-            if not source.is_fifo() and not (source.is_file() and "no kmatrix journal" in str(refusal)):
+        except NoJournal:
+            if not (source.is_fifo() or source.is_file()):
                 raise
             tables.append((source, read_csv(source)))
     samples = from_histories(histories)

@@ -12,8 +12,9 @@ from kmatrix.report.samples import Floats, Integers, Metric, Readings, Samples
 
 T = TypeVar("T")
 
-# It never enters the kernel, so it would only water down its workload's mean.
-USER_SPACE_CONTROL = "syscall/user_loop"
+# It never enters the kernel, so it would only water down its workload's mean. It goes by the metric's
+# name alone, which a copy of `syscall` and a CSV both keep.
+USER_SPACE_CONTROL = "user_loop"
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +97,8 @@ def _geometric_mean(parts: list[Measure], layout: Layout) -> Iterator[Measure]:
     It leaves out a metric that some cell lacks, and then any boot that lacks one of the rest.
     """
     cells = {cell for part in parts for cell in part.table.rows}
-    shared = [p for p in parts if len(p.table.rows) == len(cells) and str(p) != USER_SPACE_CONTROL]
+    counted = (part for part in parts if part.metric and part.metric[1] != USER_SPACE_CONTROL)
+    shared = [part for part in counted if len(part.table.rows) == len(cells)]
     if not shared:
         return
     every = np.concatenate([part.boots for part in shared])

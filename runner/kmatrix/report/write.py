@@ -15,7 +15,7 @@ from kmatrix.report.as_text import write_text
 from kmatrix.report.csv_writer import write_csv
 from kmatrix.report.inputs import sources
 from kmatrix.report.outline import outline
-from kmatrix.sweep.results import load_history
+from kmatrix.sweep.results import NoJournal, open_journal
 
 _PICTURES = (".svg", ".png")
 
@@ -33,9 +33,12 @@ def check_destination(output: Path, inputs: Sequence[Path]) -> None:
     if any(path.exists() and output.samefile(path) for path in sources(inputs)):
         raise BadInput(f"{output} is also an input", "Name another file for the report.")
     try:
-        load_history(output)
-    except BadInput:
+        with open_journal(output):
+            pass
+    except NoJournal:
         return
+    except BadInput:
+        pass  # a journal that is damaged or newer, or a file that cannot be looked into
     raise BadInput(f"{output} holds the results of a sweep", "Name another file for the report.")
 
 

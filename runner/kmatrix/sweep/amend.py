@@ -37,6 +37,13 @@ def check_host(journal: Journal, host: str) -> None:
         raise BadInput(f"this image has begun its sweep as {owner}", "Give each host a fresh copy.")
 
 
+def check_assignment(journal: Journal, host: str | None) -> None:
+    if host:
+        check_host(journal, host)
+    elif journal.plan.hosts and not journal.replay().progress.host:
+        raise BadInput("the matrix names hosts", f"Add --host with one of: {', '.join(journal.plan.hosts)}.")
+
+
 def extend(image: Path, rounds: int) -> Position:
     """Add `rounds` more. An image file grows if it has to."""
     with open_image(image, write=True) as journal:

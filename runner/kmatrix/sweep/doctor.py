@@ -6,12 +6,13 @@ import platform
 import shutil
 import textwrap
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from kmatrix.agent import facts, sysfs
 from kmatrix.formats import words
+from kmatrix.formats.watchdogs import WATCHDOGS
 from kmatrix.host import cache, debian, programs
 from kmatrix.host.errors import Failure
 from kmatrix.image import grub
@@ -21,7 +22,7 @@ _FOR_IMAGES = (
     "apt-get",
     "dpkg-deb",
     "gcc",
-    "cpio",
+    "mksquashfs",
     "lz4",
     "depmod",
     "grub-mkimage",
@@ -110,6 +111,18 @@ def emulating() -> Iterator[Finding]:
         )
 
 
+def check_kexec(root: Path) -> None:
+    def read(path: str) -> str:
+        return sysfs.read(str(root / path))
+
+    if facts.locked_down(read("sys/kernel/security/lockdown")):
+        raise Failure("the kernel is locked down, which bars kexec", "Switch Secure Boot off.")
+    if read("sys/kernel/kexec_loaded") == read("sys/kernel/kexec/loaded") == "":
+        raise Failure("the running kernel has no kexec", "Boot the distribution's own kernel.")
+    if read("proc/sys/kernel/kexec_load_disabled") == "1":
+        raise Failure("kexec is switched off", "Remove the sysctl kernel.kexec_load_disabled, and reboot.")
+
+
 def sweeping(root: Path) -> Iterator[Finding]:
     """`root` is where /proc and /sys are."""
 
@@ -127,25 +140,16 @@ def sweeping(root: Path) -> Iterator[Finding]:
         yield Finding(
             "no", "Secure Boot is on, and the image is not signed", "Switch it off in the firmware."
         )
-    elif facts.locked_down(read("sys/kernel/security/lockdown")):
-        yield Finding(
-            "note", "the kernel is locked down, which bars `launch`", "Boot the image from a stick."
-        )
-    if read("sys/kernel/kexec_loaded") == read("sys/kernel/kexec/loaded") == "":
-        yield Finding(
-            "note", "this kernel has no kexec, which `launch` needs", "Boot the image from a stick."
-        )
-    elif read("proc/sys/kernel/kexec_load_disabled") == "1":
-        remedy = "Remove kernel.kexec_load_disabled from the sysctl settings and reboot, or use a stick."
-        yield Finding("note", "kexec is switched off, which bars `launch`", remedy)
+    for finding in _tried(functools.partial(check_kexec, root), "note"):
+        yield replace(finding, text=f"{finding.text}, so `launch` cannot start a sweep from this system")
     watchdogs = [sysfs.read(f"{path}/identity") for path in sysfs.children(str(root / "sys/class/watchdog"))]
     if sysfs.children(str(root / "sys/class/ipmi")):
         watchdogs.append("IPMI")
-    if watchdogs:
-        yield Finding("ok", f"it has a watchdog: {', '.join(name or 'unnamed' for name in watchdogs)}")
+    if watchdogs := [name for name in WATCHDOGS if name in watchdogs]:
+        yield Finding("ok", f"it has a watchdog: {', '.join(watchdogs)}")
     else:
         remedy = "Its driver may only be unloaded; the launcher tells. Without one, a hang waits for you."
-        yield Finding("note", "no watchdog is to be seen", remedy)
+        yield Finding("note", "no watchdog that kmatrix has a driver for is to be seen", remedy)
     memory = int(sysfs.fields(str(root / "proc/meminfo")).get("MemTotal", "0").split()[0]) << 10
     if memory < 400e6:
         yield Finding("no", f"it has {words.size(memory)} of memory", "A sweep needs about 400 MB.")

@@ -2,16 +2,16 @@
 
 import collections
 import os
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
 from kmatrix.formats import words
 from kmatrix.formats.journal import Journal
-from kmatrix.formats.plan import Plan, memory_needed
+from kmatrix.formats.plan import Plan, Settings, memory_needed
 from kmatrix.host import process
 from kmatrix.host.console import say
-from kmatrix.host.errors import Failure
+from kmatrix.host.errors import BadInput, Failure
+from kmatrix.image.cmdline import serial_port
 from kmatrix.sweep import console
 from kmatrix.sweep.guest import EMULATED_CPU, Guest
 from kmatrix.sweep.kvm import kvm_works
@@ -20,16 +20,25 @@ from kmatrix.sweep.kvm import kvm_works
 def guest_for(journal: Journal, *, cpu: str | None, cpus: int | None, memory: int | None) -> Guest:
     """What is not given is chosen to suit the plan and this host."""
     plan = journal.plan
+    port = console_port(plan.settings)
     if not cpu:
         kernel = (plan.launcher or plan.cells[0].boot).kernel
         cpu = "host" if kvm_works(os.pread(journal.descriptor, kernel.size, kernel.offset)) else EMULATED_CPU
-    port = re.match(r"ttyS([0-3])\b", plan.settings.console)
     return Guest(
         cpu=cpu,
         cpus=cpus or max([2, *(number + 1 for number in plan.settings.pin)]),
         memory=memory or max(1024, (memory_needed(plan) * 5 // 4 >> 20) + 128),
-        port=int(port[1]) if port else 0,
+        port=port,
     )
+
+
+def console_port(settings: Settings) -> int:
+    if not (port := serial_port(settings.console)):
+        raise BadInput(
+            f"machine.console is {settings.console!r}, so the sweep could not be followed in QEMU",
+            'To rehearse, set it to one of "ttyS0" to "ttyS3".',
+        )
+    return port[0]
 
 
 def patience_for(plan: Plan) -> float:

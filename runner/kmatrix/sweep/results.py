@@ -1,16 +1,17 @@
 """Opening the journal of an image, a device or a collected folder, without mounting anything."""
 
 import contextlib
-import fcntl
 import os
 from collections.abc import Iterator
 from pathlib import Path
 
 from kmatrix.formats.history import History, read_history
-from kmatrix.formats.journal import Full, Journal, Unreadable
+from kmatrix.formats.journal import Full, Journal, Missing, Unreadable
+from kmatrix.host import files
 from kmatrix.host.errors import BadInput, Failure
 
 COLLECTED_JOURNAL = "journal.bin"
+MAKE_ROOM = "`kmatrix extend` makes room, if the disk has any."
 
 
 class NoJournal(BadInput):
@@ -24,6 +25,10 @@ def open_journal(path: Path, *, write: bool = False) -> Iterator[Journal]:
         inside = [path / name for name in (COLLECTED_JOURNAL, "sweep.img") if (path / name).exists()]
         if not inside:
             raise BadInput(f"{path} is a folder with no results", "Give an image, or what `collect` wrote.")
+        if len(inside) > 1:
+            raise BadInput(
+                f"{path} holds both an image and a collected journal", "Name one of the two files."
+            )
         path = inside[0]
     if path.exists() and not (path.is_file() or path.is_block_device()):
         raise NoJournal(f"{path} is neither a file nor a disk")
@@ -34,14 +39,13 @@ def open_journal(path: Path, *, write: bool = False) -> Iterator[Journal]:
         raise BadInput(f"cannot open {path}: {error.strerror}", hint) from None
     try:
         if write:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            files.claim(descriptor, path)
         yield Journal(descriptor)
-    except BlockingIOError:
-        raise Failure(f"another kmatrix is using {path}", "Wait for it to end, or stop it.") from None
     except Unreadable as error:
-        raise NoJournal(f"cannot read {path}: {error}", "Give an image that `kmatrix build` made.") from None
+        kind = NoJournal if isinstance(error, Missing) else BadInput
+        raise kind(f"cannot read {path}: {error}", "Give an image that `kmatrix build` made.") from None
     except Full:
-        raise Failure(f"the results partition of {path} is full", "Collect it, and build anew.") from None
+        raise Failure(f"the results partition of {path} is full", MAKE_ROOM) from None
     finally:
         os.close(descriptor)
 
@@ -54,6 +58,10 @@ def open_image(path: Path, *, write: bool = False) -> Iterator[Journal]:
     with open_journal(path, write=write) as journal:
         if not journal.start:
             raise BadInput(f"{path} holds results only, and cannot be booted", "Name the image or the stick.")
+        if journal.cut_short:
+            raise BadInput(
+                f"{path} is cut short", "Copy it again. `report` and `collect` read what is there."
+            )
         yield journal
 
 

@@ -3,19 +3,18 @@
 import contextlib
 import errno
 import os
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from kmatrix.formats import words
 from kmatrix.formats.journal import SIGNATURE_AT, Journal
-from kmatrix.host.console import say
+from kmatrix.host.console import confirm, say, warn
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.image.disk import MEGABYTE, SECTOR
 from kmatrix.image.output import holds_results
 from kmatrix.sweep import amend, devices
 from kmatrix.sweep.collect import collected
-from kmatrix.sweep.results import NoJournal, open_image, open_journal
+from kmatrix.sweep.results import open_image, open_journal
 
 _CHUNK = 4 * MEGABYTE
 
@@ -24,7 +23,8 @@ def write_image(image: Path, target: Path, *, host: str | None, confirmed: bool,
     if not target.is_block_device():
         raise BadInput(f"{target} is not a disk", "`lsblk` lists them. To copy an image to a file, use cp.")
     with open_image(image) as journal:
-        check_assignment(journal, host)
+        amend.check_assignment(journal, host)
+        check_unswept(journal, image)
         size, device = journal.start + journal.size, devices.inspect(target)
         check_device(device, size)
         with _exclusively(target) as disk:
@@ -47,11 +47,13 @@ def write_image(image: Path, target: Path, *, host: str | None, confirmed: bool,
     say(f"{target} is written and verified. {start}.")
 
 
-def check_assignment(journal: Journal, host: str | None) -> None:
-    if host:
-        amend.check_host(journal, host)
-    elif journal.plan.hosts and not journal.replay().progress.host:
-        raise BadInput("the matrix names hosts", f"Add --host with one of: {', '.join(journal.plan.hosts)}.")
+def check_unswept(journal: Journal, image: Path) -> None:
+    """After a rehearsal in place, the machine would only power off, and QEMU's results pass for its own."""
+    position = journal.replay()
+    if not position.next_boot():
+        raise BadInput(f"the sweep in {image} is complete", "Build the image again, and rehearse on a copy.")
+    if position.finished:
+        warn(f"{position.finished} of the {position.total} boots in {image} are done, and will not run again")
 
 
 def check_device(device: devices.Device, size: int) -> None:
@@ -98,19 +100,11 @@ def _exclusively(target: Path) -> Iterator[int]:
 def _check_results(target: Path) -> None:
     if not holds_results(target):
         return
-    with contextlib.suppress(NoJournal), open_journal(target) as journal:
+    with contextlib.suppress(BadInput), open_journal(target) as journal:
         if collected(journal):
             return
     hint = f"Run `kmatrix collect {target} -o FOLDER` first, or add --force to lose them."
     raise BadInput(f"{target} holds results that have not been collected", hint)
-
-
-def confirm(deed: str) -> None:
-    if not sys.stdin.isatty():
-        raise BadInput("there is no terminal to ask on", f"Add --yes to {deed}.")
-    say(f"Type yes to {deed}:")
-    if sys.stdin.readline().strip().lower() != "yes":
-        raise Failure("nothing was written")
 
 
 def _copy(source: int, disk: int, size: int, capacity: int) -> None:

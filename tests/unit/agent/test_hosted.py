@@ -124,6 +124,19 @@ def test_a_boot_that_is_cut_off_says_why(server):
     assert [(v.status, v.reason) for v in machine.power_on().visits] == [("failed", "the deadline has come")]
 
 
+def test_deadlines_do_not_set_a_cell_aside(server):
+    def cut_off(step):
+        if step == "measure":
+            raise Stop("the deadline has come")
+
+    machine = server()
+    machine.fault = cut_off
+    for _ in range(10):
+        machine.power_on()
+    machine.fault = lambda step: None
+    assert finished(machine.power_on()) == every_boot()
+
+
 @pytest.mark.parametrize("watchdog", ["", "iTCO_wdt"])
 def test_no_jump_without_a_watchdog_that_the_cell_can_feed_unless_told(server, watchdog):
     history = server(watchdog).power_on()

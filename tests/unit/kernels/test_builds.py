@@ -8,8 +8,8 @@ import time
 import pytest
 
 from kmatrix.cli.main import main
-from kmatrix.host import cache, inventory
-from kmatrix.host.errors import BadInput, Failure
+from kmatrix.host import annex, cache, inventory
+from kmatrix.host.errors import Failure
 from kmatrix.kernels.config import read_config
 from kmatrix.kernels.failures import make_failure
 from tests.unit.kernels.workshop import Workshop, compiled
@@ -157,10 +157,22 @@ def test_old_tree_errors_have_their_remedy(tmp_path, line, remedy):
     assert remedy in failure.hint
 
 
-def test_a_cache_path_that_kbuild_cannot_take_is_refused(shop, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(shop.folder / "my cache"))
-    with pytest.raises(BadInput, match="spaces"):
-        shop.kernel()
+def test_a_cache_whose_path_kbuild_cannot_take_compiles_in_an_annex(shop, monkeypatch, capsys):
+    (elsewhere := shop.folder / "elsewhere").mkdir()
+    monkeypatch.setattr(annex, "_PARENT", str(elsewhere))
+    shop.kernel()
+    monkeypatch.setenv("XDG_CACHE_HOME", str((shop.folder / "cache").rename(shop.folder / "José's cache")))
+    shop.obtain(variants=VARIANTS)
+    (first,) = elsewhere.iterdir()
+    assert list(first.glob("objects/*/build.log")) and inventory.entries("objects")
+
+    # What the system does to old files. The kernels are in the cache itself, and stay.
+    (first / "intact").unlink()
+    capsys.readouterr()
+    shop.obtain(variants=VARIANTS)
+    assert compiled(capsys) == []
+    shop.obtain(variants="[variants.bare]\npti = false\ncompile_out = true")
+    assert len(list(elsewhere.iterdir())) == 1 and not first.exists()
 
 
 def start(matrix):

@@ -92,7 +92,7 @@ def test_a_distributions_configuration_is_changed_only_as_said(shop, capsys):
 @pytest.mark.parametrize(
     "saved",
     [
-        gzip.compress(DISTRIBUTION.encode()),
+        gzip.compress(DISTRIBUTION.encode(), mtime=0),
         DISTRIBUTION.replace("\n", "\r\n").encode(),
         DISTRIBUTION.partition("\n")[2].encode("utf-8-sig"),
         DISTRIBUTION.replace("\n", " \n\n  ").encode(),
@@ -110,7 +110,7 @@ def test_a_configuration_reads_the_same_however_it_was_saved(tmp_path, saved):
     ("content", "cause"),
     [
         (b"# hello\n", "no CONFIG_ lines"),
-        (gzip.compress(DISTRIBUTION.encode())[:40], "cannot be decompressed"),
+        (gzip.compress(DISTRIBUTION.encode(), mtime=0)[:40], "cannot be decompressed"),
         (b"CONFIG_MODULES=y\nCONFIG_SOUND = y\n", "mine:2"),
         (b"CONFIG_MODULES=y\nconfig_sound=y\n", "mine:2"),
     ],

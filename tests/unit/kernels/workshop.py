@@ -5,10 +5,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from kmatrix.plan.load import load_matrix
-
 from kmatrix.host.resources import resource
 from kmatrix.kernels.obtain import obtain
+from kmatrix.plan.load import load_matrix
 
 FAKE_LINUX = Path(__file__).with_name("fake_linux")
 

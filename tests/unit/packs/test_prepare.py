@@ -14,7 +14,10 @@ def gathered(tmp_path, monkeypatch):
 
     def gathered(*releases, **keys):
         [spec] = workload_specs(["own"], {"own": WorkloadTable(command="true", **keys)}, tmp_path, False)
-        return gather(spec, releases or ["6.1.0"])
+        parts = gather(spec)
+        for release in releases:
+            parts.check_kernel(release)
+        return parts
 
     return gathered
 

@@ -103,3 +103,8 @@ def test_a_table_that_is_not_listed_is_pointed_out(tmp_path, capsys):
     specs = workload_specs(["syscall"], {"own": WorkloadTable(command="true")}, tmp_path, False)
     assert [each.name for each in specs] == ["syscall"]
     assert "[workload.own] will not run" in capsys.readouterr().err
+
+
+def test_a_command_under_a_built_in_name_is_warned_of(capsys):
+    assert not spec("http", 'command = "true"').table.debian
+    assert "replaces the built-in whole" in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """Reports of sweeps: what counts, what is attributed to what, and what is warned of."""
 
+import math
 from dataclasses import replace
 
 import pytest
@@ -343,3 +344,42 @@ def test_a_cpu_that_cannot_meet_the_baseline_keeps_its_other_comparisons(path, t
     assert warned(found, "6.1/eibrs has no boot that counts on Sandy Bridge")
     run(*images, "-o", tmp_path / "both.csv")
     assert report(tmp_path / "both.csv")["comparisons"] == found["comparisons"]
+
+
+def test_a_damaged_journal_is_not_overwritten_by_a_report(path, tmp_path):
+    damaged = bytearray(sweep(path).read_bytes())
+    damaged[100] ^= 1
+    (tmp_path / "old").write_bytes(damaged)
+    assert "holds the results of a sweep" in run(path, "-o", tmp_path / "old").err
+    assert (tmp_path / "old").read_bytes() == damaged
+
+
+def test_a_folder_with_an_image_and_a_journal_is_ambiguous(path, tmp_path):
+    sweep(path), sweep(tmp_path / "sweep.img")
+    assert "holds both" in run(tmp_path).err
+
+
+def test_a_margin_that_looks_like_a_fraction_is_questioned(path):
+    assert "means 0.02%" in run(sweep(path), "--margin", "0.02").err
+    assert run(path, "--margin", "0.02%").err == ""
+
+
+def test_every_proven_cost_is_among_the_findings(path):
+    places = {str(n): {m: bool(n >> i & 1) for i, m in enumerate("vwxyz")} for n in range(32)}
+
+    def costs(cell):
+        return {"getppid": math.prod(1.1 + i / 10 for i, on in enumerate(cell.wishes.values()) if on)}
+
+    sweep(path, [cell(name, **place) for name, place in places.items()], costs, axes=places, rounds=3)
+    assert "A smaller effect is also proven for v." in words(path)
+
+
+def test_the_user_space_control_stays_out_of_the_mean_of_any_workload(tmp_path):
+    prices = {"off": (10, 10, 10), "on": (40, 10, 10)}
+    rows = [
+        ("h", number, "k", variant, "mine", metric, "ns", "lower", price + number / 1e6)
+        for variant in prices
+        for metric, price in zip(("a", "b", "user_loop"), prices[variant], strict=True)
+        for number in range(4)
+    ]
+    assert "mine (mean of 2)" in words(table(tmp_path / "samples.csv", rows))

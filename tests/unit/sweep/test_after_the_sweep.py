@@ -1,10 +1,14 @@
+import os
+
 import pytest
 
 from kmatrix.cli.main import main
 from kmatrix.formats.journal import BLOCK, frame
+from kmatrix.host.errors import BadInput
 from kmatrix.image.disk import Disk
 from kmatrix.sweep.collect import collected
 from kmatrix.sweep.results import load_history, open_journal
+from kmatrix.sweep.write import check_unswept
 from tests.unit.fake_machine import FakeMachine, die, every_boot, finished, make_plan
 
 
@@ -95,3 +99,19 @@ def test_what_is_no_image_is_bad_input(tmp_path, capsys, command, content):
         (tmp_path / "x").write_bytes(content)
     assert run(*command.replace("{}", str(tmp_path / "x")).split()) == 2
     assert str(tmp_path / "x") in capsys.readouterr().err
+
+
+def test_an_image_that_is_cut_short_is_read_but_not_amended(machine, capsys):
+    history = machine.power_on()
+    os.truncate(machine.path, machine.path.stat().st_size - BLOCK)
+    assert load_history(machine.path).visits[:40] == history.visits[:40]
+    assert run("extend", machine.path, "--rounds", 1) == 2
+    assert "is cut short" in capsys.readouterr().err
+
+
+def test_an_image_whose_sweep_is_complete_is_not_written_to_a_stick(machine):
+    with open_journal(machine.path) as journal:
+        check_unswept(journal, machine.path)
+    machine.power_on()
+    with open_journal(machine.path) as journal, pytest.raises(BadInput, match="is complete"):
+        check_unswept(journal, machine.path)

@@ -45,5 +45,5 @@ class HostedSweep(Sweep):
         if self._in_cell and self.position.pending:
             # Or the next launcher would take this boot for one that hung.
             with contextlib.suppress(OSError, Full):
-                self._record(Ended("failed", reason, time=self.machine.now()))
+                self._record(Ended("failed", reason, time=self.machine.now(), blameless=True))
         super()._stop(reason)

@@ -126,7 +126,11 @@ def _halved(values: tuple[float, ...], longest: int) -> tuple[float, ...]:
     if len(values) * 2 <= longest:
         return values
     pairs = (values[i : i + 2] for i in range(0, len(values), 2))
-    return tuple(float(f"{sum(v / len(pair) for v in pair):.7g}") for pair in pairs)
+    means = [sum(v / len(pair) for v in pair) for pair in pairs]
+    # Of an odd count, the last value stands alone and would weigh double.
+    after = sum(v / len(means) for v in means)
+    scale = sum(v / len(values) for v in values) / after if after else 1
+    return tuple(float(f"{mean * scale:.7g}") for mean in means)
 
 
 def _fitted(result: Result, size: int) -> Result:

@@ -64,8 +64,9 @@ def test_long_output_keeps_both_ends():
     assert "characters left out" in found
 
 
-def test_too_many_samples_are_averaged_and_keep_their_mean():
-    values = [i % 97 * (50 if i % 1000 == 0 else 1) for i in range(2**15)]
+@pytest.mark.parametrize("tail", [[], [1_000_000]])
+def test_too_many_samples_are_averaged_and_keep_their_mean(tail):
+    values = [i % 97 * (50 if i % 1000 == 0 else 1) for i in range(2**15)] + tail
     found = result("".join(f"@metric a {v} ns lower\n" for v in values).encode(), record_size=16384)
     assert len(codec.encode(found)) <= 16384
     assert statistics.fmean(found.metrics[0].values) == pytest.approx(statistics.fmean(values))

@@ -1,0 +1,53 @@
+"""One workload as a command line names it, with or without a matrix."""
+
+import re
+from pathlib import Path
+from typing import Any
+
+from kmatrix.host.errors import BadInput, blame
+from kmatrix.plan import document
+from kmatrix.plan.workloads import MANIFEST, WorkloadSpec, WorkloadTable, built_in, workload_specs
+
+
+def single_workload(
+    word: str,
+    quick: bool,
+    matrix: Path | None = None,
+    settings: tuple[str, ...] = (),
+    metrics: str | None = None,
+) -> WorkloadSpec:
+    """`word` is a built-in name, a folder or a name in `matrix`. `settings` read KEY=VALUE."""
+    name, folder = word, Path.cwd()
+    keys: Any = {}
+    if matrix:
+        with blame(matrix):
+            content = document.parse(document.read_text(matrix))
+        tables = document.undot(content.get("workload", {}), WorkloadTable.model_fields)
+        folder, quick = matrix.absolute().parent, quick or content.get("quick") is True
+        keys = tables.get(word, {}) if isinstance(tables, dict) else {}
+    elif word not in built_in() and ("/" in word or Path(word).exists()):
+        home = Path(word).resolve()
+        home = home.parent if home.name == MANIFEST else home
+        name = re.sub(r"[^A-Za-z0-9._+-]+", "-", home.name).lstrip("._+-")[:64] or "workload"
+        keys = {"folder": str(home)}
+
+    def resolve() -> WorkloadSpec:
+        table = document.checked(WorkloadTable, keys, f"workload.{name}")
+        return workload_specs([name], {name: table} if keys else {}, folder, quick)[0]
+
+    parameters = resolve().table.parameters
+    for setting in settings:
+        key, equals, text = setting.partition("=")
+        if not equals:
+            raise BadInput(f"--set {setting}: a value is missing", "Write KEY=VALUE.")
+        try:
+            value = text if isinstance(parameters.get(key), str) else document.parse(f"v = {text}")["v"]
+        except BadInput:
+            value = text
+        if key in parameters or key not in WorkloadTable.model_fields:
+            keys |= {layer: keys.get(layer, {}) | {key: value} for layer in ("parameters", "quick")}
+        else:
+            keys[key] = value
+    if metrics:
+        keys["metrics"] = metrics.replace(",", " ").split()
+    return resolve()
