@@ -3,15 +3,14 @@
 import shutil
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import pytest
-from hatchling.builders.wheel import WheelBuilder
 
 from kmatrix.cli.main import main
 from kmatrix.host.resources import PACKAGE, resource
 from kmatrix.initramfs.agent_files import agent_sources
+from tests import wheel
 from tests.unit.initramfs.small_rootfs import extension, small_rootfs, write_folder
 
 TREE = resource("buildroot-external")
@@ -32,12 +31,7 @@ post-build:
 
 @pytest.fixture(scope="module")
 def installed_tree(tmp_path_factory):
-    site = tmp_path_factory.mktemp("site")
-    with zipfile.ZipFile(
-        next(WheelBuilder(str(TREE.parent)).build(directory=str(site), versions=["standard"]))
-    ) as wheel:
-        for member in wheel.infolist():
-            Path(wheel.extract(member, site)).chmod(member.external_attr >> 16 & 0o777)
+    site = wheel.install(tmp_path_factory.mktemp("site"))
     script = "from kmatrix.cli.main import main; main(['buildroot-path'])"
     tree = Path(subprocess.check_output([sys.executable, "-c", script], cwd=site, text=True).strip())
     assert tree.is_relative_to(site)
