@@ -4,6 +4,7 @@ import csv
 import itertools
 import operator
 import re
+import unicodedata
 from array import array
 from collections.abc import Iterator
 from dataclasses import replace
@@ -42,7 +43,7 @@ def read_csv(path: Path) -> Samples:
 
 
 def _name(field: str) -> str:
-    field = field.strip()
+    field = unicodedata.normalize("NFC", field.strip())
     return field[1:] if field.startswith("'") and field[1:].startswith(FORMULA_STARTS) else field
 
 

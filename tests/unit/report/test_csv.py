@@ -104,6 +104,13 @@ def test_a_name_in_two_letter_cases_is_pointed_out(tmp_path):
     assert warned(found, "line 4: the variant base differs from Base only in letter case")
 
 
+def test_an_accent_is_the_same_however_it_is_encoded(tmp_path):
+    composed = CLEAN.replace("base", "bas\xe9")
+    assert report(saved(tmp_path, composed.replace("\xe9", "e\u0301", 1))) == report(
+        saved(tmp_path, composed)
+    )
+
+
 def test_a_misspelt_metric_does_not_vanish(tmp_path):
     found = report(saved(tmp_path, CLEAN.replace("slow,w,m,", "slow,w,m.,", 1)))
     assert warned(found, "no samples of w/m. for 6.1/base")
