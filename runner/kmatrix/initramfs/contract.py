@@ -111,7 +111,7 @@ def _is_busybox_without_xz(program: bytes) -> bool:
     return b"BusyBox v" in program and b"/xz magic" not in program
 
 
-def _dotted(version: tuple[int, int]) -> str:
+def _dotted(version: tuple[int, ...]) -> str:
     return f"{version[0]}.{version[1]}"
 
 

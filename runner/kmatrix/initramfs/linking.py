@@ -4,7 +4,7 @@ import re
 import tempfile
 from dataclasses import dataclass
 
-from kmatrix.host import process
+from kmatrix.host import elf, process
 
 
 @dataclass(frozen=True)
@@ -12,7 +12,7 @@ class Needs:
     x86_64: bool
     loader: str | None
     libraries: tuple[str, ...]
-    kernel: tuple[int, int] | None  # the oldest one, where the C library notes it
+    kernel: tuple[int, ...]  # the oldest one, where the C library notes it
 
 
 def needs(data: bytes) -> Needs | None:
@@ -22,13 +22,12 @@ def needs(data: bytes) -> Needs | None:
     with tempfile.NamedTemporaryFile() as file:
         file.write(data)
         file.flush()
-        readelf = ["readelf", "--wide", "--file-header", "--segments", "--dynamic", "--notes", file.name]
+        readelf = ["readelf", "--wide", "--file-header", "--segments", "--dynamic", file.name]
         text = process.run(readelf, check=False).stdout.decode(errors="replace")
     loader = re.search(r"Requesting program interpreter: (.*)\]", text)
-    kernel = re.search(r"OS: Linux, ABI: (\d+)\.(\d+)", text)
     return Needs(
         x86_64=bool(re.search(r"Class: +ELF64", text) and re.search(r"Machine: .*X86-64", text)),
         loader=loader[1] if loader else None,
         libraries=tuple(re.findall(r"\(NEEDED\) .*\[(.*)\]", text)),
-        kernel=(int(kernel[1]), int(kernel[2])) if kernel else None,
+        kernel=elf.oldest_kernel(data)[:2],
     )

@@ -18,9 +18,9 @@ from kmatrix.kernels.config import quote, read_config, unquote
 from kmatrix.kernels.configure import configure, recipe
 from kmatrix.kernels.kbuild import Kbuild
 from kmatrix.kernels.kernel import Kernel
-from kmatrix.kernels.ready_made import index_modules, stored_kernel
 from kmatrix.kernels.requests import Request, request
 from kmatrix.kernels.sources import Tree, source_tree
+from kmatrix.kernels.stored import index_modules, stored_kernel
 from kmatrix.plan import switches
 from kmatrix.plan.kernel_spec import Toolchain
 from kmatrix.plan.model import Build, Matrix

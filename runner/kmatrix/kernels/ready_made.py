@@ -11,14 +11,14 @@ from kmatrix.host import cache, debian, process
 from kmatrix.host.console import warn
 from kmatrix.host.errors import BadInput, Failure, blame
 from kmatrix.kernels.bzimage import read_header
-from kmatrix.kernels.config import read_config, read_text, unquote
+from kmatrix.kernels.config import read_config, read_text
 from kmatrix.kernels.embedded import embedded_config
 from kmatrix.kernels.kernel import Kernel
+from kmatrix.kernels.stored import NOT_MODULES, index_modules, stored_kernel
 from kmatrix.plan import cmdline
 from kmatrix.plan.kernel_spec import BzImage, DebFiles, DebianPackage, KernelSpec
 
 _PARTS = re.compile(r"linux-(image|binary|modules|base)-")
-_NOT_MODULES = ("build", "source")
 _MODULE_FOLDERS = ("usr/lib/modules", "lib/modules")
 
 
@@ -39,29 +39,6 @@ def ready_made(spec: KernelSpec) -> Kernel:
             " `modules` for a bzImage, or list the modules package beside the image's in `binary`."
         )
     return replace(kernel, origin={"source": spec.text, **kernel.origin})
-
-
-def stored_kernel(entry: Path, origin: dict[str, str]) -> Kernel:
-    """The kernel in a cache entry, which holds `bzImage` and may hold `config` and `lib/modules`."""
-    header = read_header(entry / "bzImage")
-    config, modules = entry / "config", entry / "lib/modules" / header.release
-    return Kernel(
-        image=entry / "bzImage",
-        release=header.release,
-        version=header.version,
-        compiler=unquote(read_config(config).get("CC_VERSION_TEXT", "")) if config.exists() else "",
-        config=config if config.exists() else None,
-        modules=modules if modules.exists() else None,
-        origin=origin,
-    )
-
-
-def index_modules(entry: Path, release: str) -> None:
-    """Run depmod, and drop the links that lead out of the cache to headers and sources."""
-    for link in _NOT_MODULES:
-        if (path := entry / "lib/modules" / release / link).is_symlink():
-            path.unlink()
-    process.run(["depmod", "--basedir", entry, release])
 
 
 def _from_archive(suite: str, name: str) -> Kernel:
@@ -132,7 +109,7 @@ def _from_image(image: Path, modules: Path | None, configs: Sequence[Path] = ())
             shutil.copytree(
                 modules,
                 entry / "lib/modules" / release,
-                ignore=lambda folder, _: _NOT_MODULES if Path(folder) == modules else (),
+                ignore=lambda folder, _: NOT_MODULES if Path(folder) == modules else (),
                 ignore_dangling_symlinks=True,
             )
             index_modules(entry, release)

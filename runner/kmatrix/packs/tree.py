@@ -3,11 +3,10 @@
 import os
 import re
 import shutil
-import struct
 from pathlib import Path
 
 from kmatrix.formats.workloads import FILES
-from kmatrix.host import debian, process
+from kmatrix.host import debian, elf, process
 from kmatrix.host.errors import BadInput
 
 _UNUSED = ("usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man")
@@ -16,7 +15,6 @@ _ETC = {
     "group": "root:x:0:\nnogroup:x:65534:\n",
     "hosts": "127.0.0.1 localhost\n",
 }
-_ABI_NOTE = struct.pack("<III4sI", 4, 16, 1, b"GNU", 0)
 
 
 def install(debs: list[Path], root: Path) -> None:
@@ -69,8 +67,6 @@ def kernel_needed(folder: Path) -> tuple[tuple[int, ...], str]:
         for path in (os.path.join(parent, name) for name in names):
             if not os.path.islink(path) and os.access(path, os.X_OK):
                 with open(path, "rb") as file:
-                    head = file.read(4096)
-                version = head.partition(_ABI_NOTE)[2][:12]
-                if head.startswith(b"\x7fELF") and len(version) == 12:
-                    needed = max(needed, (struct.unpack("<III", version), os.path.basename(path)))
+                    if version := elf.oldest_kernel(file.read(elf.HEAD)):
+                        needed = max(needed, (version, os.path.basename(path)))
     return needed

@@ -1,6 +1,5 @@
 """A `[kernels.NAME]` table, checked. Nothing is downloaded or unpacked here."""
 
-import os
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.plan.document import shown
+from kmatrix.plan.paths import existing_file, existing_folder, existing_path
 
 # The configurations that kmatrix ships, and the files in kernel-configs/ that make each.
 FRAGMENTS = {"qemu": ("base", "qemu"), "metal": ("base", "qemu", "metal")}
@@ -145,7 +145,7 @@ def kernel_spec(name: str, table: KernelTable, folder: Path) -> KernelSpec:
             source=_source(f"{key}.source", table.source, folder),
             config=_config(f"{key}.config", "metal" if table.config is None else table.config, folder),
             kconfig=tuple(kconfig_line(f"{key}.kconfig", line) for line in table.kconfig),
-            patches=tuple(_file(f"{key}.patches", patch, folder) for patch in table.patches),
+            patches=tuple(existing_file(f"{key}.patches", patch, folder) for patch in table.patches),
             toolchain=_toolchain(f"{key}.toolchain", table.toolchain or ToolchainTable(), folder),
         )
     else:
@@ -167,8 +167,8 @@ def _source(key: str, text: str, folder: Path) -> Source:
     if git := re.fullmatch(r"git:([^#\0-][^#\0]*)(?:#([\w][\w./+-]*))?", text):
         url = f"git:{git[1]}" if git[1].startswith("//") else git[1]
         remote = re.match(r"[^/]+:", url)
-        return Git(url if remote else str(_path(key, url, folder)), git[2] or "HEAD")
-    path = _path(key, text, folder, _SOURCE_FORMS)
+        return Git(url if remote else str(existing_path(key, url, folder)), git[2] or "HEAD")
+    path = existing_path(key, text, folder, _SOURCE_FORMS)
     if path.suffix == ".deb":
         raise BadInput(f"{key}: {path} is a package", "Give it as binary, or unpack the tarball in it.")
     return Folder(path) if path.is_dir() else Tarball(path)
@@ -179,17 +179,17 @@ def _binary(key: str, texts: list[str], modules: str | None, folder: Path) -> Bi
         return Host()
     if len(texts) == 1 and (package := debian_package(texts[0])):
         return package
-    paths = tuple(_file(f"{key}.binary", text, folder, _BINARY_FORMS) for text in texts)
+    paths = tuple(existing_file(f"{key}.binary", text, folder, _BINARY_FORMS) for text in texts)
     if paths and all(path.suffix.lower() == ".deb" for path in paths):
         return DebFiles(paths)
     if len(paths) != 1:
         raise BadInput(f"{key}.binary: a list has to name .deb files", _BINARY_FORMS)
-    return BzImage(paths[0], None if modules is None else _folder(f"{key}.modules", modules, folder))
+    return BzImage(paths[0], None if modules is None else existing_folder(f"{key}.modules", modules, folder))
 
 
 def _config(key: str, text: str, folder: Path) -> str | Path:
     names = (*CONFIGURATIONS, "host")
-    return text if text in names else _file(key, text, folder, suggest(text, names))
+    return text if text in names else existing_file(key, text, folder, suggest(text, names))
 
 
 def kconfig_line(key: str, line: str) -> str:
@@ -220,37 +220,12 @@ def _toolchain(key: str, table: ToolchainTable, folder: Path) -> Toolchain:
     elif re.fullmatch(r"-[\w.]+|1?", table.llvm):
         llvm = table.llvm
     else:
-        llvm = f"{_folder(f'{key}.llvm', table.llvm, folder)}/"
+        llvm = f"{existing_folder(f'{key}.llvm', table.llvm, folder)}/"
     compiler = table.compiler
     return Toolchain(
-        compiler=str(_file(f"{key}.compiler", compiler, folder)) if "/" in compiler else compiler,
-        binutils=_folder(f"{key}.binutils", table.binutils, folder) if table.binutils else None,
+        compiler=str(existing_file(f"{key}.compiler", compiler, folder)) if "/" in compiler else compiler,
+        binutils=existing_folder(f"{key}.binutils", table.binutils, folder) if table.binutils else None,
         llvm=llvm,
         make=tuple(sorted(table.make.items())),
         wrapper=table.wrapper,
     )
-
-
-def _path(key: str, text: str, folder: Path, hint: str = "") -> Path:
-    if not text or "\0" in text:
-        raise BadInput(f"{key}: {text!r} is not a path", hint)
-    path = folder.absolute() / os.path.expanduser(text)
-    if os.path.exists(path):
-        return path
-    if re.match(r"[\w.]+:", text):
-        raise BadInput(f"{key}: {text!r} is not understood", hint)
-    raise BadInput(f"{key}: {path} does not exist", hint or "Paths are relative to the matrix file.")
-
-
-def _file(key: str, text: str, folder: Path, hint: str = "") -> Path:
-    path = _path(key, text, folder, hint)
-    if not path.is_file():
-        raise BadInput(f"{key}: {path} is not a file", hint)
-    return path
-
-
-def _folder(key: str, text: str, folder: Path) -> Path:
-    path = _path(key, text, folder)
-    if not path.is_dir():
-        raise BadInput(f"{key}: {path} is not a folder")
-    return path

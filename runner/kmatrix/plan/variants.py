@@ -1,6 +1,5 @@
 """A `[variants.NAME]` table, checked for what it asks and for contradictions within it."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,10 +7,10 @@ from pathlib import Path
 from kmatrix.formats.mitigations import ALL, AUTO
 from kmatrix.host.errors import BadInput
 from kmatrix.plan import cmdline, switches
-from kmatrix.plan.document import shown
 from kmatrix.plan.kernel_spec import debian_package, kconfig_line
 from kmatrix.plan.keys import VariantTable
 from kmatrix.plan.model import Variant
+from kmatrix.plan.paths import existing_path
 from kmatrix.plan.table import Table
 from kmatrix.plan.wishes import complete, read_wish, said, switch_of
 
@@ -37,10 +36,8 @@ def read_variant(name: str, given: VariantTable, common: Variant, table: Table, 
 def microcode(where: str, text: str, folder: Path) -> str:
     if not text or debian_package(text):
         return text
-    if "\0" in text or not os.path.exists(path := folder / os.path.expanduser(text)):
-        hint = 'Use "debian:intel-microcode", "debian:amd64-microcode", or a path from the matrix file.'
-        raise BadInput(f"{where}: {shown(text)} does not exist", hint)
-    return str(path)
+    hint = 'Use "debian:intel-microcode", "debian:amd64-microcode", or a path from the matrix file.'
+    return str(existing_path(where, text, folder, hint))
 
 
 def settled(where: str, variant: Variant, table: Table) -> Variant:

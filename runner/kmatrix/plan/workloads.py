@@ -12,6 +12,7 @@ from kmatrix.host.console import warn
 from kmatrix.host.errors import BadInput, blame, suggest
 from kmatrix.host.resources import resource
 from kmatrix.plan import document
+from kmatrix.plan.paths import existing_path
 from kmatrix.plan.workload_table import Parameter, WorkloadTable, evaluate
 
 __all__ = ["WorkloadSpec", "WorkloadTable", "built_in", "workload_specs"]
@@ -89,11 +90,7 @@ def _spec(name: str, own: WorkloadTable, folder: Path, quick: bool) -> WorkloadS
 
 
 def _path(where: str, key: str, folder: Path, text: str) -> Path:
-    try:
-        path = (folder / Path(text).expanduser()).resolve(strict=True)
-    except (OSError, ValueError, RuntimeError):
-        raise BadInput(f"{where}.{key}: {text} does not exist", f"Paths start from {folder}.") from None
-    return path
+    return existing_path(f"{where}.{key}", text, folder, f"Paths start from {folder}.").resolve()
 
 
 def _home(name: str, own: WorkloadTable, folder: Path) -> Path | None:

@@ -5,8 +5,8 @@ import fcntl
 import os
 import struct
 from collections.abc import Iterator
-from pathlib import Path
 
+from kmatrix.agent import sysfs
 from kmatrix.formats.blob import Blob
 
 _LOOP_SET_FD, _LOOP_CLR_FD, _LOOP_SET_STATUS64 = 0x4C00, 0x4C01, 0x4C04
@@ -17,10 +17,10 @@ _LOOP_INFO64 = struct.Struct("=24xQQ192x")  # only the offset and the size limit
 def partition(disk: str, blob: Blob) -> str | None:
     """The partition of `disk` that is just this stretch, if the kernel knows one."""
     number = os.stat(disk).st_rdev
-    for start in Path(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}").glob("*/start"):
-        sectors = int(start.read_text()), int(start.with_name("size").read_text())
-        if (sectors[0] * 512, sectors[1] * 512) == (blob.offset, blob.size):
-            return f"/dev/{start.parent.name}"
+    for child in sysfs.children(f"/sys/dev/block/{os.major(number)}:{os.minor(number)}"):
+        start, size = (512 * int(sysfs.read(f"{child}/{name}") or 0) for name in ("start", "size"))
+        if (start, size) == (blob.offset, blob.size):
+            return f"/dev/{os.path.basename(child)}"
     return None
 
 

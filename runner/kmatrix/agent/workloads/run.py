@@ -4,7 +4,6 @@ import contextlib
 import os
 import subprocess
 from dataclasses import dataclass
-from pathlib import Path
 
 from kmatrix.agent.workloads import devices
 from kmatrix.agent.workloads.steps import NOBODY, Site, Stop, memory_shortage, run_steps
@@ -82,7 +81,8 @@ def _site(workload: Workload, place: Place, undo: contextlib.ExitStack) -> Site:
     def settle() -> None:
         os.sync()
         if workload.cache == "cold":
-            Path("/proc/sys/vm/drop_caches").write_text("3")
+            with open("/proc/sys/vm/drop_caches", "w") as file:
+                file.write("3")
 
     return Site(WORK, files, storage, settle, root or "/", uid=uid, pin=place.pin)
 

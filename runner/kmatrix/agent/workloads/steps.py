@@ -1,14 +1,13 @@
 """A workload's steps, in order. A sweep and `kmatrix try` share this, and differ only in the `Site`."""
 
-import contextlib
 import os
 import signal
 import subprocess
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from pathlib import Path
 
+from kmatrix.agent import sysfs
 from kmatrix.agent.workloads.output import Output
 from kmatrix.agent.workloads.processes import Processes
 from kmatrix.formats.workloads import WALL, Result, Workload
@@ -39,10 +38,9 @@ class Site:
 
 
 def _counter(file: str, name: str) -> int | None:
-    with contextlib.suppress(FileNotFoundError):
-        for line in Path(file).read_text().splitlines():
-            if line.startswith(name):
-                return int(line.split()[1])
+    for line in sysfs.read(file).splitlines():
+        if line.startswith(name):
+            return int(line.split()[1])
     return None
 
 
@@ -57,8 +55,8 @@ def _cores(cpus: list[int]) -> list[int]:
     """One of `cpus` for each physical core."""
     first: dict[str, int] = {}
     for cpu in cpus:
-        siblings = Path(f"/sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list")
-        first.setdefault(siblings.read_text() if siblings.exists() else str(cpu), cpu)
+        siblings = sysfs.read(f"{sysfs.CPU}/cpu{cpu}/topology/thread_siblings_list")
+        first.setdefault(siblings or str(cpu), cpu)
     return list(first.values())
 
 
@@ -147,7 +145,7 @@ def run_steps(workload: Workload, site: Site) -> Result:
     cpus = sorted(os.sched_getaffinity(0))
     if site.pin:
         # The agent itself may be confined to fewer CPUs than are online.
-        cpus = [cpu for cpu in site.pin if Path(f"/sys/devices/system/cpu/cpu{cpu}/topology").exists()]
+        cpus = [cpu for cpu in site.pin if os.path.exists(f"{sysfs.CPU}/cpu{cpu}/topology")]
         if not cpus:
             return Result(workload.name, error=f"none of the CPUs in pin = {list(site.pin)} is online")
     run = _Run(workload, site, cpus)
