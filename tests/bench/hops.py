@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 import statistics
 import time
 from dataclasses import replace
@@ -11,13 +12,14 @@ from kmatrix.formats.records import Ended
 from kmatrix.host import process
 from kmatrix.initramfs import archive
 from kmatrix.sweep.guest import Guest
-from kmatrix.sweep.results import open_image
+from kmatrix.sweep.results import load_history, open_image
 from tests.bench.figures import Figure, median_wall
 from tests.system import harness
 from tests.system.debian_guest import make_guest
 
 HOPS = 7
 BOOTS = 1000
+RUNNING = "running nothing"
 # The workload's own few milliseconds count as part of the hop.
 MATRIX = """
 workloads = ["nothing"]
@@ -39,13 +41,17 @@ int main(void) { return getpid() == 1 ? reboot(RB_POWER_OFF) : 2; }
 def hops(folder):
     stock, small = _image(folder / "stock", harness.STOCK), _image(folder / "small", harness.SMALL)
     bare = "a bare boot of that kernel"
-    yield Figure("a hop, Debian's kernel", _hop(stock), bare, _bare_boot(stock), 2)
-    hop = _hop(small)
-    yield Figure("a hop, `qemu` configuration", hop, bare, _bare_boot(small), 2)
+    for name, image in (("Debian's kernel", stock), ("`qemu` configuration", small)):
+        lines = _listen(image, RUNNING, HOPS)
+        hop = _interval(lines, RUNNING)
+        yield Figure(f"a hop, {name}", hop, bare, _bare_boot(image), 2)
+        for stage, seconds in _stages(image, lines).items():
+            yield Figure(f"- {stage}", seconds, "the hop", hop)
     debian = make_guest(
         folder / "debian.img", "echo is up; reboot", kernel="linux-image-amd64", trimmed=False
     )
-    yield Figure("the same hop", hop, "rebooting Debian", _interval(debian, "is up", 3), 8, less=True)
+    reboot = _interval(_listen(debian, "is up", 3), "is up")
+    yield Figure("a hop, `qemu` configuration", hop, "rebooting Debian", reboot, 8, less=True)
 
 
 def late(folder):
@@ -61,16 +67,46 @@ def _image(folder, kernel, rounds=HOPS + 2):
 
 
 def _hop(image):
-    return _interval(image, "running nothing", HOPS)
+    return _interval(_listen(image, RUNNING, HOPS), RUNNING)
 
 
-def _interval(disk, line, count):
-    times = []
+def _listen(disk, mark, count):
+    """The console's lines, each with its time, over `count` intervals between marks."""
+    lines = []
     with harness.boot(disk) as machine:
-        while len(times) <= count:
-            machine.wait_for(line)
-            times.append(time.monotonic())
-    return statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
+        while len(_times(lines, mark)) <= count:
+            line = machine.wait_for("")
+            lines.append((time.monotonic(), line))
+    return lines
+
+
+def _times(lines, mark):
+    return [when for when, line in lines if mark in line]
+
+
+def _interval(lines, mark):
+    return statistics.median(later - earlier for earlier, later in itertools.pairwise(_times(lines, mark)))
+
+
+def _stages(image, lines):
+    """Where a hop's time goes. The stages within the new kernel are by its own clock."""
+    running, leaving = _times(lines, RUNNING), _times(lines, "kmatrix: boot ")
+    uptimes = [_uptime(line, RUNNING) for _, line in lines if RUNNING in line]
+    inits = [_uptime(visit.arrived.log, "Run /init") for visit in load_history(image).visits if visit.arrived]
+    hops = [
+        {
+            "the empty workload and its records": leaving[n] - running[n - 1],
+            "loading, the jump and unpacking the kernel": running[n] - leaving[n] - uptimes[n],
+            "the kernel's start, with the initramfs": inits[n],
+            "init, Python, drivers and verifying": uptimes[n] - inits[n],
+        }
+        for n in range(1, HOPS + 1)
+    ]
+    return {stage: statistics.median(hop[stage] for hop in hops) for stage in hops[0]}
+
+
+def _uptime(log, message):
+    return float(re.search(rf"\[ *([\d.]+)\].*{message}", log)[1])
 
 
 def _bare_boot(image):
