@@ -12,6 +12,7 @@ PACKAGES = {
     "apt-get": ("apt", "apt", "apt"),
     "bc": ("bc", "bc", "bc"),
     "bison": ("bison", "bison", "bison"),
+    "bwrap": ("bubblewrap", "bubblewrap", "bubblewrap"),
     "bzip2": ("bzip2", "bzip2", "bzip2"),
     "depmod": ("kmod", "kmod", "kmod"),
     "dpkg-deb": ("dpkg", "dpkg", "dpkg"),
