@@ -3,17 +3,24 @@
 import hashlib
 import math
 import re
+from collections.abc import Iterable
 from dataclasses import replace
 
-from kmatrix.formats import codec
-from kmatrix.formats.workloads import WALL, Declared, Metric, Result, Workload
+from kmatrix.agent.workloads import numbers
+from kmatrix.agent.workloads.screen import Screen
+from kmatrix.formats import codec, secrets, units
+from kmatrix.formats.workloads import WALL, Better, Declared, Metric, Result, Workload
 
 _KEPT_AT_EACH_END = 4000
 _LONGEST_LINE = 1 << 20
 _MOST_VALUES = 1_000_000
 _MOST_METRICS = 1000
+_MOST_NOTES = 20
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
-_TAGS = ("@metric", "@series", "@digest", "@note")
+_COLOUR = re.compile(r"\x1b\[[\d;?]*[@-~]")
+_TAG = re.compile(r"@(?:metric|series|digest|note)(?!\S)")
+# What may stand before a tag that is only being quoted, as by `set -x` or by make.
+_QUOTING = re.compile(r"""^\++ |\b(?:echo|print)|["'`#*] *$""")
 
 
 class Output:
@@ -27,83 +34,146 @@ class Output:
         self._declared = dict(workload.metrics)
         self._patterns = {n: re.compile(m.pattern) for n, m in workload.metrics.items() if m.pattern}
         self._numbers: dict[tuple[str, str], list[float]] = {}
-        self._count = 0
+        self._foreign_units: dict[str, str] = {}
+        self._count = self._runs = 0
+        self._in_this_run: set[str] = set()
         self._digest = ""
         self._run_digests: set[str] = set()
-        self._rest = b""
+        self._rests = [b"", b""]
+        self._screens = [Screen(self._show), Screen(self._show)]
         self._head = self._tail = ""
         self._printed = 0
 
-    def feed(self, data: bytes) -> None:
-        lines, _, rest = (self._rest + data).rpartition(b"\n")
-        self._rest = rest[:_LONGEST_LINE]
+    def feed(self, data: bytes, stream: int = 0) -> None:
+        """Standard output is stream 0 and standard error 1. A line of one is not broken by the other."""
+        lines, ended, rest = (self._rests[stream] + data).rpartition(b"\n")
+        # Of a line that is redrawn without end, the latest part tells most.
+        self._rests[stream] = rest[-_LONGEST_LINE:] if b"\r" in rest else rest[:_LONGEST_LINE]
         text = lines.decode(errors="replace")
-        if self._patterns or "@" in text:
-            text = "\n".join(line for line in text.split("\n") if not self._take(line))
-        if text:
-            room = _KEPT_AT_EACH_END - len(self._head)
-            text += "\n"
-            self._head += text[:room]
-            self._tail = (self._tail + text[room:])[-_KEPT_AT_EACH_END:]
-            self._printed += len(text)
+        if not self._patterns and "@" not in text and (bulk := text.rfind("\n", 0, -_KEPT_AT_EACH_END) + 1):
+            # Going through a flood line by line would slow the program that prints it.
+            self._screens[stream].finish()
+            self._remember(text[:bulk])
+            text = text[bulk:]
+        for line in text.split("\n") if ended else ():
+            if "@" not in line or (line := self._without_tags(line)).strip():
+                self._screens[stream].add(line)
 
     def end_step(self) -> None:
-        self.feed(b"\n")
+        for stream, screen in enumerate(self._screens):
+            if self._rests[stream]:
+                self.feed(b"\n", stream)
+            screen.finish()
 
     def end_run(self) -> None:
         if self._digest:
             self._run_digests.add(self._digest)
             self._digest = ""
         if len(self._run_digests) > 1:
-            self.problem = self.problem or "its digest changed from one run to the next"
+            self._fail("its digest changed from one run to the next")
+        self._runs += self.counting
+        if self.counting and (missing := [m for m in self.workload.metrics if m not in self._in_this_run]):
+            run = f" in run {self._runs}" if self.workload.steps.repeat > 1 else ""
+            self._fail(f"it printed no value for {', '.join(missing)[:200]}{run}")
+        self._in_this_run.clear()
 
-    def add(self, name: str, word: str, tag: str = "@metric") -> None:
+    def add(self, name: str, word: str, tag: str = "@metric", unit: str = "") -> None:
         if not self.counting or name not in self._declared:
             return
         try:
-            value = float(f"{float(word):.7g}")
+            value = float(f"{float(word):.7g}") if name == WALL else float(word)
+            self._keep(tag, name, numbers.convert(value, unit, self._declared[name].unit) if unit else value)
         except ValueError:
-            value = math.nan
+            self._fail(f"its metric {name} is {word[:40]!r}, which is not a number")
+        except numbers.Unclear as unclear:
+            self._fail(f"its metric {name} {unclear}")
+
+    def _keep(self, tag: str, name: str, value: float) -> None:
         self._count += 1
         if not math.isfinite(value):
-            self.problem = self.problem or f"its metric {name} is {word[:40]!r}, which is not a number"
+            self._fail(f"its metric {name} is {value}, which is not a number")
         elif self._count > _MOST_VALUES:
-            self.problem = self.problem or f"it printed more than {_MOST_VALUES:,} values"
+            self._fail(f"it printed more than {_MOST_VALUES:,} values")
         else:
-            self._numbers.setdefault((tag, name), []).append(value)
+            self._numbers.setdefault((tag, name), []).append(float(f"{value:.15g}"))
+            self._in_this_run.update([name] * (tag == "@metric"))
 
-    def _take(self, line: str) -> bool:
-        """Whether the line was meant for us alone."""
-        words = line.split()
-        if not words or words[0] not in _TAGS:
-            for name, pattern in self._patterns.items():
-                if found := pattern.search(line):
-                    self.add(name, found[1] or "")
-            return False
+    def _fail(self, problem: str) -> None:
+        self.problem = self.problem or problem
+
+    def _show(self, last: str, shown: str) -> None:
+        for name, pattern in self._patterns.items() if self.counting else ():
+            if found := pattern.search(last) or (last is not shown and pattern.search(shown)):
+                self._match(name, found)
+        self._remember(shown.rstrip() + "\n")
+
+    def _remember(self, text: str) -> None:
+        room = _KEPT_AT_EACH_END - len(self._head)
+        self._head += text[:room]
+        self._tail += text[room:]
+        if len(self._tail) > 2 * _KEPT_AT_EACH_END:
+            self._tail = self._tail[-_KEPT_AT_EACH_END:]
+        self._printed += len(text)
+
+    def _match(self, name: str, found: re.Match[str]) -> None:
+        unit = self._declared[name].unit
+        try:
+            value, foreign = numbers.read(found, unit)
+        except numbers.Unclear as unclear:
+            self._fail(f"its metric {name} {unclear}")
+            return
+        if foreign and (first := self._foreign_units.setdefault(name, foreign)) != foreign:
+            self._fail(f"its metric {name} comes in {first} and in {foreign}, and neither converts to {unit}")
+        self._keep("@metric", name, value)
+
+    def _without_tags(self, line: str) -> str:
+        """Takes what is meant for us alone, also where progress text stands before it or is drawn over it."""
+        parts = line.split("\r")
+        for number, part in enumerate(parts):
+            plain = _COLOUR.sub("", part)
+            if tag := _TAG.search(plain):
+                before, words = plain[: tag.start()].strip(), plain[tag.start() :].split()
+                if not _QUOTING.search(before) and self._take(words):
+                    parts[number] = before
+                elif not before:
+                    form = "@metric NAME VALUE UNIT lower|higher"
+                    self._fail(f"it printed {plain[:80]!r}; an undeclared metric reads {form}")
+        return "\r".join(parts)
+
+    def _take(self, words: list[str]) -> bool:
+        """Whether they have one of the forms."""
         match words:
             case ["@digest", _, *_]:
                 if self.counting:
                     self._digest = hashlib.sha256(" ".join([self._digest, *words]).encode()).hexdigest()[:16]
             case ["@note", key, *text] if _NAME.fullmatch(key):
-                if key in self.notes or len(self.notes) < 20:
+                if key in self.notes or len(self.notes) < _MOST_NOTES:
                     self.notes[key] = " ".join(text)[:200]
             case ["@metric", name, value, unit, "lower" | "higher" as better] if _NAME.fullmatch(name):
-                if not self.workload.closed and len(self._declared) < _MOST_METRICS:
-                    self._declared.setdefault(
-                        name, Declared(unit[:32], "lower" if better == "lower" else "higher")
-                    )
-                if name == WALL or not (name in self._declared or self.workload.closed):
-                    self.problem = self.problem or f"its metric {name} is reserved, or one of too many"
-                self.add(name, value)
+                self._declare(name, unit[:32], "lower" if better == "lower" else "higher")
+                self.add(name, value, unit=unit[:32])
             case ["@metric" | "@series" as tag, name, value] if (
                 name in self._declared or self.workload.closed
             ):
                 self.add(name, value, tag)
             case _:
-                form = "@metric NAME VALUE UNIT lower|higher"
-                self.problem = self.problem or f"it printed {line[:80]!r}; an undeclared metric reads {form}"
                 return False
         return True
+
+    def _declare(self, name: str, unit: str, better: Better) -> None:
+        if not self.workload.closed and len(self._declared) < _MOST_METRICS:
+            self._declared.setdefault(name, Declared(unit, better))
+        known = self._declared.get(name)
+        if name == WALL or not (known or self.workload.closed):
+            self._fail(f"its metric {name} is reserved, or one of too many")
+        elif known and known.better != better:
+            self._fail(f"its metric {name} is better when {known.better}, and then when {better}")
+
+    def _masked(self, text: str) -> str:
+        for name, value in self.workload.parameters.items():
+            if len(value) > 3 and secrets.is_secret(name):
+                text = text.replace(value, secrets.MASK)
+        return secrets.masked(text)
 
     def result(self, error: str) -> Result:
         metrics = tuple(
@@ -111,37 +181,47 @@ class Output:
             for name, m in self._declared.items()
             if (values := self._numbers.get(("@metric", name)))
         )
-        error = error or self.problem
-        missing = [name for name in self.workload.metrics if ("@metric", name) not in self._numbers]
-        if not error and (missing or not metrics):
-            error = f"it printed no value for {', '.join(missing)[:200] or 'any metric'}"
-        left_out = self._printed - len(self._head) - len(self._tail)
-        text = self._head + (f"\n[{left_out} characters left out]\n" if left_out else "") + self._tail
+        error = error or self.problem or ("" if metrics else "it printed no value for any metric")
+        tail = self._tail[-_KEPT_AT_EACH_END:]
+        left_out = self._printed - len(self._head) - len(tail)
+        text = self._head + (f"\n[{left_out} characters left out]\n" if left_out else "") + tail
         digest = "" if error else next(iter(self._run_digests), "")
-        result = Result(self.workload.name, metrics, error[:500], text, digest, self.notes)
+        notes = {k: secrets.MASK if secrets.is_secret(k) else self._masked(v) for k, v in self.notes.items()}
+        result = Result(
+            self.workload.name, metrics, self._masked(error)[:500], self._masked(text), digest, notes
+        )
         return _fitted(result, self.workload.record_size)
 
 
-def _halved(values: tuple[float, ...], longest: int) -> tuple[float, ...]:
+def _rounded(values: Iterable[float]) -> tuple[float, ...]:
+    return tuple(float(f"{value:.7g}") for value in values)
+
+
+def _halved(values: tuple[float, ...], unit: str, longest: int) -> tuple[float, ...]:
     if len(values) * 2 <= longest:
         return values
-    pairs = (values[i : i + 2] for i in range(0, len(values), 2))
-    means = [sum(v / len(pair) for v in pair) for pair in pairs]
+    unit = unit if min(values) > 0 else ""
+    means = [units.mean(values[i : i + 2], unit) for i in range(0, len(values), 2)]
     # Of an odd count, the last value stands alone and would weigh double.
-    after = sum(v / len(means) for v in means)
-    scale = sum(v / len(values) for v in values) / after if after else 1
-    return tuple(float(f"{mean * scale:.7g}") for mean in means)
+    after = units.mean(means, unit)
+    scale = units.mean(values, unit) / after if after else 1
+    return _rounded(mean * scale for mean in means)
 
 
 def _fitted(result: Result, size: int) -> Result:
-    """Give up text first and then detail, by averaging neighbours, which keeps the mean."""
+    """Give up text first, then digits, and then detail, by averaging neighbours, which keeps the mean."""
     while len(codec.encode(result)) > size:
         longest = max((len(v) for m in result.metrics for v in (m.values, m.series)), default=0)
+        shorter = tuple(
+            replace(m, values=_rounded(m.values), series=_rounded(m.series)) for m in result.metrics
+        )
         if len(result.output) > 500:
             result = replace(result, output=result.output[len(result.output) // 2 :])
+        elif shorter != result.metrics:
+            result = replace(result, metrics=shorter)
         elif longest > 1:
             metrics = tuple(
-                replace(m, values=_halved(m.values, longest), series=_halved(m.series, longest))
+                replace(m, values=_halved(m.values, m.unit, longest), series=_halved(m.series, "", longest))
                 for m in result.metrics
             )
             note = {"thinned": "neighbouring samples were averaged to fit; raise record_kb to keep them all"}

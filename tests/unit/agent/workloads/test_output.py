@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from kmatrix.agent.workloads.output import Output
 from kmatrix.formats import codec
-from kmatrix.formats.workloads import Declared, Metric, Result, Workload
+from kmatrix.formats.workloads import Declared, Metric, Result, Steps, Workload
 
 
 def result(*chunks, **fields):
@@ -84,3 +84,155 @@ def test_any_output_gives_a_result_that_fits_its_record(chunks):
     found = result(*chunks, record_size=16384)
     assert len(codec.encode(found)) <= 16384
     assert codec.decode(Result, codec.encode(found)) == found
+
+
+def values(text, pattern, unit="ops/s"):
+    found = result(text.encode(), metrics={"m": Declared(unit, "higher", pattern)})
+    return found.error or list(found.metrics[0].values)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "expected"),
+    [
+        ("900 ms", "1.1 s", (900, 1100)),
+        ("2 ms", "900 µs", (2, 0.9)),
+        ("1 GB/s", "500 MB/s", (1, 0.5)),
+        ("1 MiB", "512 KiB", (1, 0.5)),
+        ("1 MB/s", "8 Mbps", (1, 1)),
+        ("1 ops/s", "2 ops/ms", (1, 2000)),
+        ("1 GFLOPS", "500 MFLOPS", (1, 0.5)),
+        ("5 requests/s", "6 req/sec", (5, 6)),
+    ],
+)
+def test_a_metric_is_converted_to_its_first_unit(first, second, expected):
+    assert result(f"@metric a {first} lower\n@metric a {second} lower".encode()).metrics[0].values == expected
+
+
+@pytest.mark.parametrize("second", ["1 MB lower", "1 ms higher", "1 ms/op lower", "1 cycles lower"])
+def test_any_other_change_of_unit_or_direction_fails(second):
+    assert "its metric a" in result(f"@metric a 1 ms lower\n@metric a {second}".encode()).error
+    assert (
+        "its metric a" in result(f"@metric a {second}".encode(), metrics={"a": Declared("ms", "lower")}).error
+    )
+
+
+@pytest.mark.parametrize(
+    ("line", "pattern", "unit", "value"),
+    [
+        ("total: 1,234,567 ops", r"total: ([\d.]+)", "ops/s", 1234567),
+        ("total: 1,234,567.89 ops", r"([\d.]+) ops", "ops/s", 1234567.89),
+        ("total: 1,234,567, good", r"total: ([\d.]+),", "ops/s", 1234567),
+        ("total: 1'234 ops", r"total: ([\d.]+)", "ops/s", 1234),
+        ("total: 1,234 ops", r"total: (\S+)", "ops/s", 1234),
+        ("total: 1.5e+06 ops", r"total: ([\d.]+)", "ops/s", 1.5e6),
+        ("total: 1.5e+06 ops", r"([\d.]+) ops", "ops/s", 1.5e6),
+        ("total: 12.75", r"total: (\d+)", "ops/s", 12.75),
+        ("total: 12.75.", r"total: ([\d.]+)", "ops/s", 12.75),
+        ("total: 12.75", r"total.*(\d+)", "ops/s", 12.75),
+        ("skew: -5 ms", r"([\d.]+) ms", "ms", -5),
+        ("run-5 ms", r"([\d.]+) ms", "ms", 5),
+        ("SET,123,456", r"^SET,([\d.]+)", "ops/s", 123),
+        ("123,456,789", r"^\d+,(\d+),", "ops/s", 456),
+        ("12.5,13.25", r"^([\d.]+)", "ops/s", 12.5),
+        ('"SET","81234.56","0.3"', r'"SET","([\d.]+)"', "ops/s", 81234.56),
+        ("Latency 850.00us 1ms", r"Latency +([\d.]+)(\w+)", "ms", 0.85),
+        ("Latency 1.20s 1ms", r"Latency +(\S+)", "ms", 1200),
+        ("Latency 1.50m 1ms", r"Latency +([\d.]+)", "s", 90),
+        ("Latency 850.00us 1ms", r"Latency +([\d.]+)", "ms", 0.85),
+        ("lat (usec): avg=850", r"\((?P<unit>\w+)\): avg=(?P<value>\d+)", "ms", 0.85),
+        ("mean 12.5 min 10", r"mean ([\d.]+)", "ms", 12.5),
+        ("Req/Sec 12.5k 1k", r"Req/Sec +([\d.]+)", "requests/s", 12500),
+        ("IOPS=1.5M", r"IOPS=([\d.]+)", "kIOPS", 1500),
+        ("Transfer/sec: 512.00KB", r"sec: +([\d.]+)([KMG]?)B", "MiB/s", 0.5),
+        ("Transfer/sec: 1024.00B", r"sec: +([\d.]+)([KMG]?)B", "KiB/s", 1),
+        ("copied, 1.2 GB/s", r"copied, ([\d.]+)", "MB/s", 1200),
+        ("real\t1m2.500s", r"real\s+([\d.]+)", "s", 62.5),
+        ("real\t1m 2.50s", r"([\d.]+)s", "s", 62.5),
+        ("Elapsed: 1:01:02", r"Elapsed: ([\d.]+)", "s", 3662),
+        ("\x1b[1mrate\x1b[0m: \x1b[32m7\x1b[0m", r"^rate: (\d+)$", "ops/s", 7),
+    ],
+)
+def test_a_number_is_read_whole_and_in_the_unit_that_was_printed(line, pattern, unit, value):
+    assert values(line, pattern, unit) == [value]
+
+
+@pytest.mark.parametrize(
+    ("text", "pattern", "message"),
+    [
+        ("total: 12,5", r"total: ([\d.]+)", "'12,5', which is not a number"),
+        ("total: 1.234,56", r"total: ([\d.]+)", "not a number"),
+        ("total: 0,125", r"total: ([\d.]+)", "not a number"),
+        ("total: 1.2.3", r"total: (\d+)", "not a number"),
+        ("total: nan", r"total: (\S+)", "not a number"),
+        ("total: 5 ms", r"total: (\d+) (\w+)", "gives it in ms"),
+        ("total: 5ms\ntotal: 900us", r"total: (\d+)", "comes in ms and in us"),
+    ],
+)
+def test_a_number_with_no_one_meaning_fails(text, pattern, message):
+    assert message in values(text, pattern)
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("rate 100\rrate 250\rrate 300\r\n", [300]),
+        ("rate 1000\rrate 99\n", [99]),
+        ("rate 1000\b\b\b\b99\n", [99]),
+        ("warming up, please wait\r\x1b[Krate 7\n", [7]),
+        ("warming up, please wait\rrate 7\n", [7]),
+        ("rate 5\r      \rrate 7\n", [7]),
+        ("|ate 7\rr\n", [7]),
+        ("rate 1\nbar\n\x1b[2Arate 2\nbar\n\x1b[2A\x1b[Jrate 3\nrate 4\n", [3, 4]),
+    ],
+)
+def test_a_line_that_is_redrawn_counts_as_it_ends_up(text, expected):
+    assert values(text, r"^rate (\d+) *$") == expected
+
+
+@pytest.mark.parametrize(
+    "line",
+    [b"working...@metric t 100", b"50%\r@metric t 100", b"@metric t 100\r60%", b"\x1b[2K@metric t 100"],
+)
+def test_no_tagged_line_is_lost_to_progress_text(line):
+    assert result(b"@metric t 1 s lower\n" + line + b"\n").metrics[0].values == (1, 100)
+
+
+def test_a_tagged_line_that_is_only_quoted_is_no_sample():
+    found = result(b"+ echo @metric t 1 s lower\n@metric t 1 s lower\nsee @metric in the manual\n")
+    assert (found.metrics[0].values, found.error) == ((1,), "")
+
+
+def test_standard_error_does_not_break_a_line_of_standard_output():
+    output = Output(Workload("w", 1))
+    output.counting = True
+    for stream, data in ((0, b"@metric t 1"), (1, b"5%\n"), (0, b"00 s lower\n")):
+        output.feed(data, stream)
+    assert output.result("").metrics[0].values == (100,)
+
+
+def test_every_run_has_to_yield_the_declared_metrics():
+    output = Output(Workload("w", 1, steps=Steps(repeat=2), metrics={"a": Declared("s", "lower")}))
+    output.counting = True
+    for text in (b"@metric a 1\n", b"error: already running\n"):
+        output.feed(text)
+        output.end_step()
+        output.end_run()
+    assert output.result("").error == "it printed no value for a in run 2"
+
+
+def test_rates_that_are_averaged_to_fit_keep_their_stalls():
+    rates = [1 if i % 10 == 0 else 100 for i in range(20_001)]
+    found = result("".join(f"@metric a {v} ops/s higher\n" for v in rates).encode(), record_size=16384)
+    assert "thinned" in found.notes
+    assert statistics.harmonic_mean(found.metrics[0].values) == pytest.approx(statistics.harmonic_mean(rates))
+
+
+def test_a_secret_parameter_stays_out_of_the_result():
+    found = result(b"login with hunter2\n@note dsn u:hunter2\n", parameters={"db_password": "hunter2"})
+    assert (found.output, found.notes) == ("login with ***\n", {"dsn": "u:***"})
+
+
+@given(st.text("0123456789.,e-+: kmsB'\r\b\x1b[AJK\n", max_size=30), st.sampled_from(["ms", "MB/s", "x"]))
+def test_any_text_gives_numbers_or_a_reason(text, unit):
+    for pattern in (r"([\d.]*)", r"(\S+)", r"(\d+)?(\w*)"):
+        assert values(text + "\n", pattern, unit)

@@ -1,0 +1,51 @@
+"""Keeping passwords and their kin out of what kmatrix shows and stores."""
+
+import re
+
+MASK = "***"
+
+_ANYWHERE = re.compile("password|passwd|passphrase|secret|credential")
+# These count only at the end of a name: `api_key` is a secret, and `key_size` and `max_tokens` are not.
+_LAST = re.compile(
+    "pass|pw|pwd|psk|creds|cookie|(api|auth|access)?token|(api|access)?key|(master)?auth|requirepass"
+)
+# The sweep's own token names an attempt in the journal, and opens nothing.
+_OURS = "kmatrix.token"
+
+# A password may hold a slash or an @. A port with a path after it is no password.
+_USER = re.compile(r"""(?<=://)(?:[^\s/:@"']*:(?!\d+/)[^\s"']*|[^\s/"']+)@""")
+# As in dracut's netroot=iscsi:USER:PASSWORD@HOST.
+_ISCSI = re.compile(r"""(?<=iscsi:)[^\s@"']+:[^\s"']*@""")
+_NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(?:["']?[ \t]*=(?!=)[ \t]*|([ \t]+)(?=[^\s=-]))""")
+_VALUE = re.compile(r'''"""[\s\S]{0,4096}?"""|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\s"']+''')
+
+
+def is_secret(name: str) -> bool:
+    words = re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().strip("-"))
+    return name != _OURS and bool(_ANYWHERE.search(name.lower()) or _LAST.fullmatch(words[-1]))
+
+
+def _is_login(text: str, user: re.Match[str]) -> bool:
+    """Over ssh the part before the @ is a mere name. Over http even a lone word is mostly a token."""
+    return ":" not in user[0] and text.endswith(("ssh://", "git://"), 0, user.start())
+
+
+def without_credentials(url: str) -> str:
+    """It may be a whole text with URLs in it."""
+    return _USER.sub(lambda user: user[0] if _is_login(url, user) else "", url)
+
+
+def masked(text: str) -> str:
+    """Hides URLs' credentials, and what follows a secret-looking `NAME=`, `name =` or `--name`."""
+    text = _ISCSI.sub(f"{MASK}@", _USER.sub(lambda u: u[0] if _is_login(text, u) else f"{MASK}@", text))
+    if not re.search("pass|pw|psk|secret|cred|cookie|token|key|auth", text, re.IGNORECASE):
+        return text
+    parts, done = [], 0
+    for name in _NAME.finditer(text):
+        if name.start() < done or (name[2] and not name[1].startswith("--")) or not is_secret(name[1]):
+            continue
+        if value := _VALUE.match(text, name.end()):
+            quote = value[0][0] if value[0][0] in "\"'" else ""
+            parts += [text[done : name.end()], quote, MASK, quote]
+            done = value.end()
+    return "".join([*parts, text[done:]])

@@ -1,0 +1,127 @@
+"""Units as programs print them: which are of one kind, and how to get from one to another."""
+
+import functools
+import re
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import NamedTuple
+
+_SECOND, _BYTE = "second", "byte"
+_TIMES = {
+    name: Fraction(seconds)
+    for seconds, names in {
+        "1e-12": "ps psec picosecond",
+        "1e-9": "ns nsec nanosecond nanos",
+        "1e-6": "us usec microsecond micros",
+        "1e-3": "ms msec millisecond millis",
+        "1": "s sec second",
+        "60": "m min minute",
+        "3600": "h hr hour",
+        "86400": "d day",
+    }.items()
+    for name in names.split()
+}
+_PREFIXES = "kmgtp"
+_SIZE = re.compile(r"(?:([kKmMgGtTP])(i?))?(B|b|[Bb]ytes?|[Bb]its?)")
+# Things that programs count in thousands and millions, and shorter names for some.
+_COUNTS = re.compile(r"([kKMGT]) ?(op|operation|req|request|flop|io|msg|message|packet|item|cycle|j|w|1)?")
+_SYNONYMS = {"operation": "op", "request": "req", "message": "msg", "#": "1", "": "1"}
+# Rates that are written without a slash.
+_RATES = {
+    "bps": "bit/s",
+    "flops": "flop/s",
+    "fps": "frame/s",
+    "hz": "1/s",
+    "iops": "io/s",
+    "mips": "million instruction/s",
+    "pps": "packet/s",
+    "qps": "queries/s",
+    "rps": "req/s",
+    "tpm": "transaction/min",
+    "tps": "transaction/s",
+}
+
+
+class _Unit(NamedTuple):
+    """So many of `what`, for each `per`."""
+
+    scale: Fraction
+    what: str
+    per: str = ""
+
+
+def plain(unit: str) -> str:
+    """With u for the micro sign and for the Greek letter."""
+    return unit.replace("\N{MICRO SIGN}", "u").replace("\N{GREEK SMALL LETTER MU}", "u")
+
+
+def _part(text: str) -> _Unit:
+    if size := _SIZE.fullmatch(text):
+        prefix, binary, name = size.groups()
+        scale = Fraction(1024 if binary else 1000) ** (_PREFIXES.index(prefix.lower()) + 1 if prefix else 0)
+        # Mb is bits. Programs that print kb or mb mean bytes.
+        bits = name.lower().startswith("bit") or (name == "b" and not (prefix or "").islower())
+        return _Unit(scale / 8 if bits else scale, _BYTE)
+    word = text.lower()
+    singular = word.removesuffix("s")
+    if text != "M" and (time := _TIMES.get(word) or (len(singular) > 1 and _TIMES.get(singular))):
+        return _Unit(time, _SECOND)
+    if count := _COUNTS.fullmatch(text[:1] + singular[1:]):
+        thing = count[2] or ""
+        return _Unit(Fraction(1000) ** (_PREFIXES.index(count[1].lower()) + 1), _SYNONYMS.get(thing, thing))
+    return _Unit(Fraction(1), _SYNONYMS.get(singular, singular))
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse(unit: str) -> _Unit:
+    text = plain(unit).strip()
+    if text.endswith("Bps"):
+        text = text.removesuffix("ps") + "/s"
+    elif text.lower() in _RATES:
+        text = _RATES[text.lower()]
+    elif text[:1] in "kKMGT" and text[1:].lower() in _RATES:
+        text = text[0] + _RATES[text[1:].lower()]
+    top, *below = re.split(r" */ *|[ _-]per[ _-]|^per[ _-]", text, maxsplit=1)
+    what = _part(top)
+    if not below:
+        return what
+    per = _part(below[0])
+    return _Unit(what.scale / per.scale, what.what, per.what)
+
+
+def factor(unit: str, to: str) -> float | None:
+    """What a value in `unit` is multiplied by to be in `to`. None unless both are of one kind."""
+    have, want = _parse(unit), _parse(to)
+    return float(have.scale / want.scale) if have[1:] == want[1:] else None
+
+
+def prefix_factor(prefix: str, unit: str) -> float | None:
+    """What a value with a lone k, M, G or T after it is multiplied by to be in `unit`. It counts in steps of
+    1024 if the unit does."""
+    what = re.split("/| per ", unit)[0].strip()
+    parsed, size = _parse(what), _SIZE.fullmatch(what)
+    if parsed.what == _SECOND:
+        return None
+    steps = _PREFIXES.index(prefix.lower()) + 1
+    bits = parsed.what == _BYTE and "B" not in what and ("bit" in what.lower() or what.endswith(("b", "bps")))
+    return float((1024 if size and size[2] else 1000) ** steps / parsed.scale / (8 if bits else 1))
+
+
+def is_rate(unit: str) -> bool:
+    parsed = _parse(unit)
+    return parsed.per == _SECOND and parsed.what != _SECOND
+
+
+def is_time(unit: str) -> bool:
+    return _parse(unit).what == _SECOND
+
+
+def is_size(unit: str) -> bool:
+    return _parse(unit).what == _BYTE
+
+
+def mean(values: Sequence[float], unit: str) -> float:
+    """Of rates, that of the time which they stand for, so that a stall weighs as it does in seconds."""
+    if is_rate(unit) and min(values) > 0:
+        return 1 / sum(1 / value / len(values) for value in values)
+    return sum(value / len(values) for value in values)
