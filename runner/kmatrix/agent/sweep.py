@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+from dataclasses import replace
 from typing import NoReturn
 
 from kmatrix.agent import evidence, fairness, verify
@@ -16,6 +17,7 @@ from kmatrix.formats.records import (
     Attempt,
     Ended,
     KexecCall,
+    Measured,
     Record,
     Started,
     Stopped,
@@ -111,13 +113,16 @@ class Sweep:
         self._record(Arrived(facts, states, tuple(problems), shorten(machine.log(), ARRIVAL_LOG)))
         verdict = f"UNVERIFIED: {'; '.join(problems)}" if problems else "verified"
         machine.say(f"  {facts.release} is {verdict}")
+        failures = 0
         for workload in plan.workloads:
             machine.say(f"  running {workload.name}")
             measured = machine.measure(plan, workload)
             self._record(measured)
             if measured.result.error:
+                failures += 1
                 machine.say(f"  {workload.name} failed: {measured.result.error}")
-        self._record(Ended("unverified" if problems else "ok", "; ".join(problems), time=machine.now()))
+        ended = Ended("unverified" if problems else "ok", "; ".join(problems), time=machine.now())
+        self._record(replace(ended, fruitless=0 < failures == len(plan.workloads)))
 
         number, index = self._next_boot()
         machine.wake_cpus()
@@ -138,6 +143,11 @@ class Sweep:
         if boot is None:
             self.machine.say(f"{words.COMPLETE}: {position.finished} of {position.total} boots finished")
             self.machine.finish(saved=True)
+        if position.hopeless:
+            raise Stop(
+                "every workload failed in every boot of round 1. `kmatrix report` tells why. "
+                "If the cause lies with the machine, mend it and start the image again"
+            )
         return boot
 
     def _attempt(self, number: int, index: int, source: str, call: KexecCall, start: Started) -> Attempt:
@@ -159,6 +169,8 @@ class Sweep:
         raise Refused(f"{cell.name} could not be loaded ({'; '.join(refusals)})")
 
     def _record(self, record: Record) -> None:
+        if isinstance(record, Arrived | Measured | Ended) and self.position.pending:
+            record = replace(record, token=self.position.pending.token)
         self.journal.append(record, keep_free=_ROOM_TO_STOP)
         self.position = self.position.after(record)
 

@@ -30,7 +30,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("image", type=Path, metavar="IMAGE_OR_DEVICE")
     parser.add_argument("--rounds", type=positive, required=True, metavar="N", help="how many to add")
 
-    parser = command(commands, "requeue", "queue again the boots that a sweep set aside", _requeue)
+    parser = command(commands, "requeue", "queue again the boots that were set aside or lost", _requeue)
     parser.add_argument("image", type=Path, metavar="IMAGE_OR_DEVICE")
 
 
@@ -81,5 +81,9 @@ def _requeue(options: argparse.Namespace) -> int:
     from kmatrix.sweep.amend import requeue
 
     count = requeue(options.image)
-    say(f"Queued {count} boots again. Boot the image to run them." if count else "Nothing was set aside.")
+    say(
+        f"Queued {count} boots again. Boot the image to run them."
+        if count
+        else "Nothing was set aside or lost."
+    )
     return 0

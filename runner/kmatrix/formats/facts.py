@@ -5,7 +5,11 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True)
 class Facts:
-    """`vulnerabilities` is the sysfs folder by file name. `msrs` holds those that could be read."""
+    """`vulnerabilities` is the sysfs folder by file name. `msrs` holds those that could be read.
+
+    `sysctls_taken` names those whose value the kernel accepted. `handed_to_init` names the boot parameters
+    that it passed on to user space.
+    """
 
     release: str
     version: str = ""
@@ -32,3 +36,5 @@ class Facts:
     watchdog: str = ""
     msrs: dict[str, int] = field(default_factory=dict)
     sysctls: dict[str, str] = field(default_factory=dict)
+    sysctls_taken: tuple[str, ...] = ()
+    handed_to_init: tuple[str, ...] = ()

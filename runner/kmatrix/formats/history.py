@@ -2,18 +2,19 @@
 
 from dataclasses import dataclass, replace
 
+from kmatrix.formats import parameters, words
 from kmatrix.formats.facts import Facts
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.mitigations import State
 from kmatrix.formats.plan import Cell, Plan
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import (
+    REQUEUE,
     Arrived,
     Attempt,
     Ended,
     Launched,
     Measured,
-    Record,
     Started,
     Status,
     Stopped,
@@ -30,7 +31,7 @@ class Visit:
     """One attempt to boot a cell. `attempt.token` tells it from every other, in any journal.
 
     `host` is the name that the image was assigned, or else made from the machine's identity. A second
-    machine in one journal never shares the first one's.
+    machine in one journal never shares the first one's. `damaged` is whether some of its records are lost.
     """
 
     host: str
@@ -39,6 +40,7 @@ class Visit:
     arrived: Arrived | None = None
     measured: tuple[Measured, ...] = ()
     ended: Ended | None = None
+    damaged: bool = False
 
     @property
     def status(self) -> Status:
@@ -49,6 +51,8 @@ class Visit:
 
     @property
     def reason(self) -> str:
+        if not self.ended and self.damaged:
+            return "its records are torn or damaged"
         if not self.ended:
             return "no outcome yet: it is still running, or the machine stopped during it"
         return self.ended.reason or ("" if self.arrived else "the record of its state is damaged")
@@ -65,15 +69,26 @@ class Visit:
     def log(self) -> str:
         return "".join(part.log for part in (self.arrived, *self.measured, self.ended) if part)
 
+    @property
+    def unknown_parameters(self) -> tuple[str, ...]:
+        """Those of the variant's parameters that the kernel itself made no use of."""
+        if not self.arrived:
+            return ()
+        return parameters.unknown(self.cell.parameters, self.arrived.log, self.arrived.facts.handed_to_init)
+
 
 @dataclass(frozen=True)
 class History:
-    """`damaged` holds the offsets of dropped records. `stopped` says why an unfinished sweep stopped."""
+    """`damaged` holds the offsets of dropped records. `stopped` says why an unfinished sweep stopped.
+
+    While the sweep is `running`, the boot in hand is not among the `visits`.
+    """
 
     position: Position
     visits: tuple[Visit, ...]
     damaged: tuple[int, ...] = ()
     stopped: str = ""
+    running: bool = False
 
     @property
     def plan(self) -> Plan:
@@ -83,10 +98,22 @@ class History:
     def complete(self) -> bool:
         return self.position.next_boot() is None
 
+    @property
+    def missing(self) -> list[tuple[int, int]]:
+        """The round and cell of each boot that finished, and whose records are lost in part or whole."""
+        whole = {_boot(visit) for visit in self.visits if visit.status != "failed" and not visit.damaged}
+        done = f"{int(self.position.progress.done, 16):b}"[::-1]
+        boots = (divmod(boot, len(self.plan.cells)) for boot, bit in enumerate(done) if bit == "1")
+        return [boot for boot in boots if boot not in whole]
+
     def remarks(self) -> list[str]:
         """What a reader has to know about the sweep as a whole."""
-        progress, cells = self.position.progress, self.plan.cells
+        position, progress, cells = self.position, self.position.progress, self.plan.cells
         remarks = [f"a torn or damaged record at byte {at} of the journal was dropped" for at in self.damaged]
+        if missing := self.missing:
+            boots = ", ".join(f"{cells[cell].name} in round {number + 1}" for number, cell in missing[:5])
+            more = f" and {len(missing) - 5} more" if missing[5:] else ""
+            remarks.append(f"results are missing for {boots}{more}; `kmatrix requeue` queues them again")
         remarks += [f"{cells[cell].name} never finished and was set aside" for cell in progress.set_aside]
         remarks += [
             f"{cells[boot % len(cells)].name} was given up in round {boot // len(cells) + 1}"
@@ -94,38 +121,70 @@ class History:
         ]
         if len({visit.attempt.start.machine for visit in self.visits}) > 1:
             remarks.append("the image moved to another machine mid-sweep; each counts as a host of its own")
-        if not self.complete:
-            remarks.append(
-                f"the sweep is unfinished, with {self.position.finished} of {self.position.total} boots done"
-                + (f": {self.stopped}" if self.stopped else "")
-            )
+        done = f"{position.finished} of {position.total} boots done"
+        if self.running:
+            seconds = progress.spent / max(position.finished, 1) * position.remaining
+            time = f", about {words.duration(seconds)}" if seconds else ""
+            remarks.append(f"the sweep is running, with {done} and {position.remaining} left{time}")
+        elif not self.complete:
+            remarks.append(f"the sweep is unfinished, with {done}" + (self.stopped and f": {self.stopped}"))
         return remarks
 
 
-def read_history(journal: Journal) -> History:
+def read_history(journal: Journal, *, in_use: bool = False) -> History:
+    """`in_use` is whether something has the image open in order to run it."""
     plan = journal.plan
     position = Position.start(plan)
     visits: list[Visit] = []
-    damaged, stopped, open_visit = [], "", False
+    damaged, stopped = [], ""
+    # The last attempt, until it has an outcome, and whether all has been whole since it.
+    token, unbroken = None, False
     for entry in journal.entries():
-        record = entry.record(plan)
-        if record is None:
-            damaged.append(entry.offset)
-            continue
-        if isinstance(record, Attempt):
-            first = (visits[0].attempt if visits else record).start.machine
-            visits.append(Visit(_host(record, first), plan.cells[record.cell], record))
-            open_visit = True
-        elif isinstance(record, Arrived) and open_visit and not _belongs(record, visits[-1]):
-            open_visit = False
-        elif position.pending and open_visit:
-            visits[-1] = _with(visits[-1], record)
-        if isinstance(record, Started | Stopped):
-            stopped = record.reason if isinstance(record, Stopped) else ""
-        if isinstance(record, Launched):
-            stopped = NEVER_ARRIVED
+        match record := entry.record(plan):
+            case None:
+                damaged.append(entry.offset)
+                unbroken = False
+                if token is not None:
+                    visits[-1] = replace(visits[-1], damaged=True)
+                continue
+            case Attempt() if record.source == REQUEUE:
+                token = None
+            case Attempt():
+                first = (visits[0].attempt if visits else record).start.machine
+                visits.append(Visit(_host(record, first), plan.cells[record.cell], record))
+                token, unbroken = record.token, True
+            # Damage can take one boot's end together with the next one's attempt. A record from before
+            # there were tokens has only its place to show whose it is.
+            case Arrived() | Measured() | Ended() if token is not None and (
+                record.token == token if record.token else unbroken
+            ):
+                visits[-1] = _with(visits[-1], record)
+                token = None if isinstance(record, Ended) else token
+            case Started():
+                stopped = ""
+            case Stopped():
+                stopped = record.reason
+            case Launched():
+                stopped = NEVER_ARRIVED
         position = position.after(record)
-    return History(position, tuple(visits), tuple(damaged), stopped)
+    running = in_use and position.next_boot() is not None
+    if running and token is not None:
+        # Its last record may be half written just now.
+        damaged = damaged[:-1] if visits.pop().damaged else damaged
+    return History(position, _each_boot_once(visits), tuple(damaged), stopped, running)
+
+
+def _boot(visit: Visit) -> tuple[int, int]:
+    return visit.attempt.round, visit.attempt.cell
+
+
+def _each_boot_once(visits: list[Visit]) -> tuple[Visit, ...]:
+    """What is left of a damaged boot counts until it has been run again."""
+    last = {_boot(visit): visit for visit in visits if visit.status != "failed"}
+    again = Ended("failed", "some of its records are damaged, so it was run again", blameless=True)
+    return tuple(
+        v if v.status == "failed" or last[_boot(v)] is v else replace(v, ended=again) for v in visits
+    )
 
 
 def _host(attempt: Attempt, first_machine: str) -> str:
@@ -133,13 +192,7 @@ def _host(attempt: Attempt, first_machine: str) -> str:
     return name if name and machine == first_machine else f"{name or 'host'}-{machine[:6]}"
 
 
-def _belongs(arrived: Arrived, visit: Visit) -> bool:
-    """Damage can take one boot's end together with the next one's attempt."""
-    _, _, token = arrived.facts.cmdline.rpartition("kmatrix.token=")
-    return not visit.arrived and (token == arrived.facts.cmdline or token.startswith(visit.attempt.token))
-
-
-def _with(visit: Visit, record: Record) -> Visit:
+def _with(visit: Visit, record: Arrived | Measured | Ended) -> Visit:
     match record:
         case Arrived():
             return replace(visit, arrived=record)
@@ -147,4 +200,3 @@ def _with(visit: Visit, record: Record) -> Visit:
             return replace(visit, measured=(*visit.measured, record))
         case Ended():
             return replace(visit, ended=record)
-    return visit

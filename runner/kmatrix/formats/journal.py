@@ -1,5 +1,6 @@
 """The journal: checksummed JSON records in a preallocated raw partition, appended synchronously."""
 
+import errno
 import os
 import struct
 import typing
@@ -22,7 +23,8 @@ MAGIC = b"\x89KMATRIX"
 _HEADER = struct.Struct("<8sIHI10s")  # magic, CRC-32 of all that follows it, version, length, kind
 _CHECKED_FROM = 12
 _KINDS: dict[bytes, type[Record]] = {kind.__name__.lower().encode(): kind for kind in typing.get_args(Record)}
-_END_GAP = 1 << 20  # this many zero bytes in a row end the journal
+END_GAP = 1 << 20  # this many zero bytes in a row end the journal
+_LONGEST_RECORD = 1 << 29
 
 
 class Unreadable(Exception):
@@ -65,11 +67,8 @@ def frame(record: Record) -> bytes:
     return framed.ljust(blocks(len(framed)), b"\0")
 
 
-class Journal:
-    """The journal on an open disk or image, or in a file that holds nothing else.
-
-    `end` is where the next record goes. It is known after `entries` ran out, or after `resume`.
-    """
+class Partition:
+    """Where a journal lies: on an open disk or image, or in a file that holds nothing else."""
 
     def __init__(self, descriptor: int) -> None:
         self.descriptor = descriptor
@@ -77,34 +76,70 @@ class Journal:
         self.start, size = _locate(descriptor, length)
         self.size = min(size, length - self.start)
         self.cut_short = self.size < size
-        first, self.end = self._entry(0)
-        plan = first.record()
-        if not isinstance(plan, Plan) or not fits(plan, plan):
-            raise Unreadable("the first record of its journal, the plan, is damaged")
-        self.plan = plan
-        self._after_plan = self.end
 
     def read(self, offset: int, size: int) -> bytes:
         return os.pread(self.descriptor, max(0, min(size, self.size - offset)), self.start + offset)
 
+    def whole_record(self, offset: int) -> bytes:
+        """The header and payload at `offset`. Empty unless their checksum is right."""
+        header = self.read(offset, _HEADER.size)
+        if len(header) < _HEADER.size or not header.startswith(MAGIC):
+            return b""
+        _, crc, _, length, _ = _HEADER.unpack(header)
+        framed = self.read(offset, _HEADER.size + min(length, _LONGEST_RECORD))
+        return framed if zlib.crc32(memoryview(framed)[_CHECKED_FROM:]) == crc else b""
+
+    def record_offsets(self) -> Iterator[int]:
+        """Each block that starts as a record does, however many zeros lie before it."""
+        offset = 0
+        while offset < self.size:
+            try:
+                data = os.lseek(self.descriptor, self.start + offset, os.SEEK_DATA) - self.start
+                offset = data - data % BLOCK
+            except OSError as error:
+                if error.errno == errno.ENXIO:  # a hole from here to the end; a disk knows of none
+                    return
+            chunk = self.read(offset, END_GAP)
+            yield from (offset + at for at in range(0, len(chunk), BLOCK) if chunk.startswith(MAGIC, at))
+            offset += END_GAP
+
+
+class Journal(Partition):
+    """`end` is where the next record goes. It is known after `entries` ran out, or after `resume`.
+
+    A `thorough` reader looks at the whole partition, in case that damage has left a long run of zeros.
+    """
+
+    def __init__(self, descriptor: int, *, thorough: bool = False) -> None:
+        super().__init__(descriptor)
+        self._last_record = max(self.record_offsets(), default=0) if thorough else 0
+        self._after_plan = 0
+        for entry in self.entries():
+            plan = entry.record() if entry.kind is Plan else None
+            if isinstance(plan, Plan) and fits(plan, plan):
+                self.plan = plan
+                # After a damaged first copy, `entries` starts with that damage.
+                self._after_plan = 0 if entry.offset else self.end
+                return
+            if entry.kind not in (Plan, None):
+                break
+        raise Unreadable("the first record of its journal, the plan, is damaged")
+
     def _entry(self, offset: int) -> tuple[Entry, int]:
         """The entry at `offset`, and where to look for the next."""
-        header = self.read(offset, _HEADER.size)
-        if len(header) == _HEADER.size and header.startswith(MAGIC):
-            _, crc, version, length, kind = _HEADER.unpack(header)
-            payload = self.read(offset + _HEADER.size, length)
-            if zlib.crc32(payload, zlib.crc32(header[_CHECKED_FROM:])) == crc:
-                kind = kind.rstrip(b"\0")
-                if version > VERSION or kind not in _KINDS:
-                    raise Unreadable("a newer kmatrix wrote it")
-                return Entry(offset, _KINDS[kind], payload), offset + blocks(_HEADER.size + length)
-        return Entry(offset, None), offset + BLOCK
+        if not (framed := self.whole_record(offset)):
+            return Entry(offset, None), offset + BLOCK
+        _, _, version, _, kind = _HEADER.unpack_from(framed)
+        kind = kind.rstrip(b"\0")
+        if version > VERSION or kind not in _KINDS:
+            raise Unreadable("a newer kmatrix wrote it")
+        return Entry(offset, _KINDS[kind], framed[_HEADER.size :]), offset + blocks(len(framed))
 
     def entries(self) -> Iterator[Entry]:
-        """Every entry after the plan. A run of damaged blocks comes as one entry."""
+        """Every entry after the plan's first copy. A run of damaged blocks comes as one entry."""
         offset = self.end = self._after_plan
         damaged = False
-        while offset < self.size and offset - self.end < _END_GAP:
+        while offset < self.size and (offset - self.end < END_GAP or offset <= self._last_record):
             block = self.read(offset, BLOCK)
             if block == bytes(len(block)):
                 offset += BLOCK
@@ -124,7 +159,8 @@ class Journal:
         for entry in self.entries():
             if entry.kind is Attempt:
                 tail.clear()
-            tail.append(entry)
+            if entry.kind is not Plan:
+                tail.append(entry)
         position = Position.start(self.plan)
         for record in filter(None, (entry.record(self.plan) for entry in tail)):
             position = position.after(record)
@@ -155,8 +191,16 @@ def _locate(descriptor: int, length: int) -> tuple[int, int]:
     first = os.pread(descriptor, 512, 0)
     if first.startswith(MAGIC):
         return 0, length
+    places = [(0, length)]
     if first[510:] == b"\x55\xaa":
-        for kind, sector, count in struct.iter_unpack("<4xB3xII", first[446:510]):
-            if kind == PARTITION_TYPE and os.pread(descriptor, len(MAGIC), sector * 512) == MAGIC:
-                return sector * 512, count * 512
+        table = struct.iter_unpack("<4xB3xII", first[446:510])
+        places = [(sector * 512, count * 512) for kind, sector, count in table if kind == PARTITION_TYPE]
+    for start, size in places:
+        if os.pread(descriptor, len(MAGIC), start) == MAGIC:
+            return start, size
+    # The first block is damaged, if another record follows soon.
+    for start, size in places:
+        head = os.pread(descriptor, min(size, END_GAP), start)
+        if any(head.startswith(MAGIC, at) for at in range(0, len(head), BLOCK)):
+            return start, size
     raise Missing("it holds no kmatrix journal")

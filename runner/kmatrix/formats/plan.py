@@ -110,7 +110,10 @@ class Settings:
 
 @dataclass(frozen=True)
 class Plan:
-    """`id` names this build of the image. `matrix` is the text of the file that it was built from."""
+    """`id` names this build of the image. `matrix` is the text of the file that it was built from.
+
+    `agent` grows whenever the host has to treat the agent inside an image differently.
+    """
 
     id: str
     seed: int
@@ -127,6 +130,7 @@ class Plan:
     rootfs: dict[str, str] = field(default_factory=dict)
     matrix: str = ""
     kmatrix: str = ""
+    agent: int = 0
 
 
 @dataclass(frozen=True)

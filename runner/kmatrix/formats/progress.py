@@ -67,6 +67,11 @@ class Position:
         settled |= sum(one_cell << cell for cell in progress.set_aside)
         return self.total - settled.bit_count()
 
+    @property
+    def hopeless(self) -> bool:
+        """Whether round 1 is over, more is to come, and no workload has worked in any boot."""
+        return 0 < self.finished == self.progress.fruitless and (self.next_boot() or (0, 0))[0] > 0
+
     def next_boot(self) -> tuple[int, int] | None:
         """The round and cell to boot next, or None when the sweep is complete."""
         plan, progress, cells = self.plan, self.progress, len(self.plan.cells)
@@ -86,12 +91,14 @@ class Position:
                 attempts = record.progress.attempts + 1
                 progress = replace(record.progress, round=record.round, attempts=attempts, idle_starts=0)
                 pending = record
-            case Ended() if pending:
+            case Ended() if pending and record.token in ("", pending.token):
                 progress, pending = self._ended(pending, record), None
             case Started():
                 progress = replace(progress, idle_starts=progress.idle_starts + 1)
             case Stopped():
-                progress = replace(progress, idle_starts=0)
+                # Whoever starts a hopeless sweep again may have mended the cause, as by adding memory.
+                fruitless = 0 if self.hopeless else progress.fruitless
+                progress = replace(progress, idle_starts=0, fruitless=fruitless)
             case Extended():
                 progress = replace(progress, rounds=record.rounds)
             case Requeued():
@@ -106,7 +113,8 @@ class Position:
         settled = replace(progress, retries=0, losses=0)
         if outcome.status != "failed":
             spent = progress.spent + max(0.0, outcome.time - attempt.time)
-            return replace(settled, done=f"{done | 1 << boot:x}", spent=round(spent, 1))
+            fruitless = progress.fruitless + outcome.fruitless
+            return replace(settled, done=f"{done | 1 << boot:x}", spent=round(spent, 1), fruitless=fruitless)
         if outcome.blameless:
             return progress
         # After a jump from another cell, the outgoing kernel is as likely to be at fault.

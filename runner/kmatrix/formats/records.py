@@ -11,6 +11,8 @@ from kmatrix.formats.workloads import Result
 Status = Literal["ok", "unverified", "failed"]
 KexecCall = Literal["kexec_file_load", "kexec_load"]
 LAUNCHER = "launcher"
+# The source of an attempt that nothing booted. It carries the progress without a boot that was damaged.
+REQUEUE = "requeue"
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,7 @@ class Progress:
     Boots are numbered `round * cells + cell`, and `done` is their bit set in hexadecimal. No round before
     `round` has work left. `retries` counts all losses of the boot in hand, and `losses` those that came
     from the launcher. `idle_starts` counts the launcher's starts since the last attempt. `spent` is the
-    seconds that the finished boots took.
+    seconds that the finished boots took, and `fruitless` counts those in which every workload failed.
     """
 
     rounds: int
@@ -34,6 +36,7 @@ class Progress:
     idle_starts: int = 0
     host: str = ""
     spent: float = 0.0
+    fruitless: int = 0
 
 
 @dataclass(frozen=True)
@@ -63,12 +66,16 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Arrived:
-    """The cell is up. `problems` are the ways in which it differs from its wish."""
+    """The cell is up. `problems` are the ways in which it differs from its wish.
+
+    Here and in the next two, `token` is that of the attempt which the record belongs to.
+    """
 
     facts: Facts
     states: dict[str, State]
     problems: tuple[str, ...] = ()
     log: str = ""
+    token: str = ""
 
 
 @dataclass(frozen=True)
@@ -78,13 +85,15 @@ class Measured:
     result: Result
     sensors: dict[str, float] = field(default_factory=dict)
     log: str = ""
+    token: str = ""
 
 
 @dataclass(frozen=True)
 class Ended:
     """The outcome of the latest attempt. Only this record makes a boot count.
 
-    A `blameless` failure came from outside the cell, as by a deadline.
+    A `blameless` failure came from outside the cell, as by a deadline. In a `fruitless` boot every workload
+    failed.
     """
 
     status: Status
@@ -92,6 +101,8 @@ class Ended:
     log: str = ""
     time: float = 0.0
     blameless: bool = False
+    fruitless: bool = False
+    token: str = ""
 
 
 @dataclass(frozen=True)

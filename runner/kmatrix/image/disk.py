@@ -53,8 +53,9 @@ class Disk:
     def finish(
         self, boot_code: tuple[bytes, bytes], plan: bytes, journal_size: int, scratch: Blob | None
     ) -> None:
-        journal = self.reserve(len(plan) + journal_size)
-        for offset, data in ((0, boot_code[0]), (SECTOR, boot_code[1]), (journal.offset, plan)):
+        # Nothing in the journal can be read without the plan, so it is there twice.
+        journal = self.reserve(2 * len(plan) + journal_size)
+        for offset, data in ((0, boot_code[0]), (SECTOR, boot_code[1]), (journal.offset, 2 * plan)):
             self._file.seek(offset)
             self._file.write(data)
         self._file.truncate(self._end)

@@ -1,14 +1,17 @@
 """Changing a sweep without a rebuild, by adding a record to its journal."""
 
+import functools
 import os
 import stat
+from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.formats import words
+from kmatrix.formats.history import History, read_history
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.plan import BOOT_LIMIT
 from kmatrix.formats.progress import Position
-from kmatrix.formats.records import Assigned, Extended, Requeued
+from kmatrix.formats.records import REQUEUE, Assigned, Attempt, Ended, Extended, Record, Requeued, Started
 from kmatrix.formats.room import boot_size, journal_size
 from kmatrix.host import process
 from kmatrix.host.errors import BadInput, suggest
@@ -58,14 +61,32 @@ def extend(image: Path, rounds: int) -> Position:
 
 
 def requeue(image: Path) -> int:
-    """Queue again what was set aside or given up. Tells how many boots that is."""
+    """Queue again what was set aside, given up or lost to damage. Tells how many boots that is."""
     with open_image(image, write=True) as journal:
-        before = journal.replay()
-        after = before.after(Requeued())
-        if after.remaining > before.remaining:
+        history = read_history(journal)
+        records = [*_take_back(history), Requeued()]
+        after = functools.reduce(Position.after, records, history.position)
+        if count := after.remaining - history.position.remaining:
             _make_room(journal, image, after)
-            journal.append(Requeued())
-        return after.remaining - before.remaining
+            for record in records:
+                journal.append(record)
+        return count
+
+
+def _take_back(history: History) -> list[Record]:
+    """Records after which the missing boots are not done. Every agent takes its progress from the last
+    attempt, so this needs no kind of record that an older one would refuse."""
+    if not (missing := history.missing):
+        return []
+    progress, cells = history.position.progress, len(history.plan.cells)
+    done = int(progress.done, 16) & ~sum(1 << number * cells + cell for number, cell in missing)
+    token = os.urandom(8).hex()
+    return [
+        Attempt(
+            *missing[0], token, REQUEUE, "kexec_file_load", replace(progress, done=f"{done:x}"), Started("")
+        ),
+        Ended("failed", "damaged boots were queued again", blameless=True, token=token),
+    ]
 
 
 def _make_room(journal: Journal, image: Path, position: Position) -> None:

@@ -15,5 +15,5 @@ def shortcomings(history: History) -> list[str]:
             if result.error:
                 counts[f"{result.workload} failed on {visit.cell.name}: {result.error}"] += 1
     position = history.position
-    remarks = history.remarks() if position.finished < position.total else []
+    remarks = history.remarks() if position.finished < position.total or history.missing else []
     return remarks + [text + (f" ({count} boots)" if count > 1 else "") for text, count in counts.items()]

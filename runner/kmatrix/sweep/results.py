@@ -1,17 +1,21 @@
 """Opening the journal of an image, a device or a collected folder, without mounting anything."""
 
 import contextlib
+import fcntl
+import itertools
 import os
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 
 from kmatrix.formats.history import History, read_history
-from kmatrix.formats.journal import Full, Journal, Missing, Unreadable
+from kmatrix.formats.journal import BLOCK, END_GAP, Full, Journal, Missing, Unreadable
 from kmatrix.host import files
 from kmatrix.host.errors import BadInput, Failure
 
 COLLECTED_JOURNAL = "journal.bin"
 MAKE_ROOM = "`kmatrix extend` makes room, if the disk has any."
+_LOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, process
 
 
 class NoJournal(BadInput):
@@ -21,6 +25,13 @@ class NoJournal(BadInput):
 @contextlib.contextmanager
 def open_journal(path: Path, *, write: bool = False) -> Iterator[Journal]:
     """With `write`, no other kmatrix can write to it, or run it, until the block ends."""
+    with open_source(path, write=write) as descriptor:
+        yield Journal(descriptor, thorough=True)
+
+
+@contextlib.contextmanager
+def open_source(path: Path, *, write: bool = False) -> Iterator[int]:
+    """The open file or disk that holds the journal."""
     if path.is_dir():
         inside = [path / name for name in (COLLECTED_JOURNAL, "sweep.img") if (path / name).exists()]
         if not inside:
@@ -40,10 +51,14 @@ def open_journal(path: Path, *, write: bool = False) -> Iterator[Journal]:
     try:
         if write:
             files.claim(descriptor, path)
-        yield Journal(descriptor)
+        yield descriptor
     except Unreadable as error:
-        kind = NoJournal if isinstance(error, Missing) else BadInput
-        raise kind(f"cannot read {path}: {error}", "Give an image that `kmatrix build` made.") from None
+        if isinstance(error, Missing):
+            hint = "Give an image that `kmatrix build` made."
+            raise NoJournal(f"cannot read {path}: {error}", hint) from None
+        raise BadInput(
+            f"cannot read {path}: {error}", "`kmatrix collect` still copies what is there."
+        ) from None
     except Full:
         raise Failure(f"the results partition of {path} is full", MAKE_ROOM) from None
     finally:
@@ -62,9 +77,35 @@ def open_image(path: Path, *, write: bool = False) -> Iterator[Journal]:
             raise BadInput(
                 f"{path} is cut short", "Copy it again. `report` and `collect` read what is there."
             )
+        if write:
+            _bridge_gaps(journal)
         yield journal
+
+
+def _bridge_gaps(journal: Journal) -> None:
+    """The agent takes a long run of zeros for the end, and would write over the records behind it."""
+    for start, end in itertools.pairwise(journal.record_offsets()):
+        for offset in range(start + END_GAP // 2, end, END_GAP // 2):
+            if journal.read(offset, BLOCK) == bytes(BLOCK):
+                os.pwrite(journal.descriptor, b"lost", journal.start + offset)
 
 
 def load_history(path: Path) -> History:
     with open_journal(path) as journal:
-        return read_history(journal)
+        return history_of(journal)
+
+
+def history_of(journal: Journal) -> History:
+    """For a journal that was opened only to be read."""
+    return read_history(journal, in_use=_in_use(journal.descriptor))
+
+
+def _in_use(descriptor: int) -> bool:
+    """`kmatrix qemu` locks the whole image, and any QEMU some bytes of it."""
+    query = _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        fcntl.flock(descriptor, fcntl.LOCK_UN)
+        return bool(_LOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, query))[0] != fcntl.F_UNLCK)
+    except OSError as error:
+        return isinstance(error, BlockingIOError)

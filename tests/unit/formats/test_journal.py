@@ -50,7 +50,10 @@ def test_a_whole_journal_holds_every_boot(whole):
 def test_a_damaged_record_is_named_and_costs_only_its_own_boot(whole):
     ended = 6 * BLOCK
     history = history_of(whole[: ended + 40] + b"!" + whole[ended + 41 :])
-    assert history.remarks() == [f"a torn or damaged record at byte {ended} of the journal was dropped"]
+    assert history.remarks() == [
+        f"a torn or damaged record at byte {ended} of the journal was dropped",
+        "results are missing for k/a in round 1; `kmatrix requeue` queues them again",
+    ]
     assert [visit.status for visit in history.visits] == ["failed"] + ["ok"] * 5
 
 
