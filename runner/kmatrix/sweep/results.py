@@ -92,15 +92,10 @@ def _bridge_gaps(journal: Journal) -> None:
 
 def load_history(path: Path) -> History:
     with open_journal(path) as journal:
-        return history_of(journal)
+        return read_history(journal, in_use=in_use(journal.descriptor))
 
 
-def history_of(journal: Journal) -> History:
-    """For a journal that was opened only to be read."""
-    return read_history(journal, in_use=_in_use(journal.descriptor))
-
-
-def _in_use(descriptor: int) -> bool:
+def in_use(descriptor: int) -> bool:
     """`kmatrix qemu` locks the whole image, and any QEMU some bytes of it."""
     query = _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
     try:

@@ -4,6 +4,8 @@ import pytest
 
 from kmatrix.cli.main import main
 from kmatrix.formats.journal import BLOCK, frame
+from kmatrix.formats.plan import Plan
+from kmatrix.formats.records import Arrived, Attempt, Ended, Measured
 from kmatrix.host.errors import BadInput
 from kmatrix.image.disk import Disk
 from kmatrix.sweep.collect import collected
@@ -115,3 +117,108 @@ def test_an_image_whose_sweep_is_complete_is_not_written_to_a_stick(machine):
     machine.power_on()
     with open_journal(machine.path) as journal, pytest.raises(BadInput, match="is complete"):
         check_unswept(journal, machine.path)
+
+
+def damage(machine, kind, number, blocks=1, junk=b"\0"):
+    """Overwrites the image from the start of its `number`th record of `kind`."""
+    with open_journal(machine.path, write=True) as journal:
+        offsets = [0] * (kind is Plan) + [entry.offset for entry in journal.entries() if entry.kind is kind]
+        os.pwrite(journal.descriptor, junk * BLOCK * blocks, journal.start + offsets[number])
+
+
+@pytest.mark.parametrize(
+    ("kind", "blocks", "lost"), [(Attempt, 1, 1), (Arrived, 1, 1), (Measured, 1, 1), (Ended, 3, 2)]
+)
+def test_a_boot_that_damage_took_is_missing_until_it_is_queued_and_run_again(
+    machine, capsys, kind, blocks, lost
+):
+    machine.power_on()
+    damage(machine, kind, 4, blocks)
+    assert run("qemu", machine.path) == 1
+    assert "results are missing for" in capsys.readouterr().err
+    assert run("requeue", machine.path) == 0
+    assert f"Queued {lost} boots" in capsys.readouterr().err
+    history = machine.power_on()
+    assert finished(history) == every_boot(rounds=16)
+    assert all(len(v.measured) == 2 and v.status == "ok" for v in history.visits if v.status != "failed")
+    assert run("qemu", machine.path) == 0
+
+
+def test_records_behind_a_long_run_of_zeros_are_read_and_not_written_over(machine):
+    run("extend", machine.path, "--rounds", 24)
+    machine.power_on()
+    damage(machine, Attempt, 10, blocks=300)
+    assert len(finished(load_history(machine.path))) == 60
+    run("requeue", machine.path)
+    starts = len(load_history(machine.path).visits)
+    history = machine.power_on()
+    assert (finished(history), len(history.visits) - starts) == (every_boot(rounds=40), 60)
+
+
+@pytest.mark.parametrize("copy", [0, 1])
+@pytest.mark.parametrize("junk", [b"\0", b"x"])
+def test_either_copy_of_the_plan_is_enough(machine, tmp_path, copy, junk):
+    damage(machine, Plan, copy, junk=junk)
+    assert finished(machine.power_on()) == every_boot(rounds=16)
+    assert run("collect", machine.path, "-o", tmp_path / "out") == 0
+    assert finished(load_history(tmp_path / "out")) == every_boot(rounds=16)
+
+
+def test_collect_copies_a_journal_without_a_plan(machine, tmp_path, capsys):
+    machine.power_on()
+    damage(machine, Plan, 0, blocks=2, junk=b"x")
+    assert run("collect", machine.path, "-o", tmp_path / "out") == 1
+    assert "is copied to" in capsys.readouterr().err
+    assert (tmp_path / "out/journal.bin").read_bytes().count(b'"metric":"time"') == 96
+
+
+def test_of_two_copies_of_a_record_collect_keeps_the_whole_one(machine, tmp_path):
+    history, image = machine.power_on(), machine.path.read_bytes()
+    for number in (3, 9):
+        machine.path.write_bytes(image)
+        damage(machine, Measured, number)
+        assert run("collect", machine.path, "-o", tmp_path / "out") == 0
+    assert load_history(tmp_path / "out") == history
+
+
+def test_collect_keeps_what_the_user_edited_and_renews_what_it_wrote(machine, tmp_path, capsys):
+    machine.fault = lambda step: 1 / 0 if len(machine.history().visits) == 2 and step == "measure" else None
+    machine.reset = lambda: machine.finish(saved=False)
+    machine.power_on()
+    damage(machine, Ended, 1)
+    run("collect", machine.path, "-o", tmp_path / "out")
+    edited = [tmp_path / "out/matrix.toml", next((tmp_path / "out/logs").glob("0001-*"))]
+    for path in edited:
+        path.write_text("mine")
+    machine.fault = lambda step: None
+    machine.power_on()
+    assert run("collect", machine.path, "-o", tmp_path / "out") == 0
+    assert [path.read_text() for path in edited] == ["mine", "mine"]
+    assert capsys.readouterr().err.count("has been edited") == 2
+    assert "hung, reset or lost power" in next((tmp_path / "out/logs").glob("0002-*")).read_text()
+
+
+def test_collect_needs_no_cache_and_masks_secrets_in_logs(machine, tmp_path, monkeypatch):
+    machine.log = lambda: "Command line: rd.iscsi.password=hunter2 ro\n"
+    machine.power_on()
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "boot"))
+    assert run("collect", machine.path, "-o", tmp_path / "out") == 0
+    assert "rd.iscsi.password=*** ro" in next((tmp_path / "out/logs").iterdir()).read_text()
+
+
+def test_the_boot_in_hand_of_a_running_sweep_has_not_failed(machine):
+    seen = []
+
+    def look(step):
+        if step == "measure" and len(machine.history().visits) == 3:
+            with open_journal(machine.path, write=True):
+                seen.append(load_history(machine.path))
+            seen.append(load_history(machine.path))
+
+    machine.fault = look
+    machine.power_on()
+    assert [[visit.status for visit in history.visits] for history in seen[:2]] == [
+        ["ok", "ok"],
+        ["ok", "ok", "failed"],
+    ]
+    assert seen[0].remarks() == ["the sweep is running, with 2 of 48 boots done and 46 left, about 8 min"]
