@@ -49,6 +49,12 @@ def read_facts(sysctls: Iterable[str] = ()) -> Facts:
     )
 
 
+def handed_to_init() -> tuple[str, ...]:
+    """The kernel gives init each parameter that it does not know: with a value as a variable."""
+    words = "\0".join(sysfs.read(f"/proc/1/{file}") for file in ("cmdline", "environ")).split("\0")
+    return tuple(sorted({word.partition("=")[0] for word in words} & sysfs.parameters().keys()))
+
+
 def governor_files() -> list[str]:
     return [f"{CPU}/cpu{number}/cpufreq/scaling_governor" for number in sysfs.cpus("online")]
 

@@ -8,6 +8,7 @@ from typing import NoReturn
 from kmatrix.agent import disks, drivers, facts, kernel_log, kexec, programs, sensors, sysfs, tuning, x86
 from kmatrix.agent.machine import Stop
 from kmatrix.agent.sweep import Sweep
+from kmatrix.agent.tunables import Tunables
 from kmatrix.agent.watchdog import Watchdog
 from kmatrix.agent.workloads.run import Place, run_workload
 from kmatrix.formats import crash_area
@@ -18,7 +19,7 @@ from kmatrix.formats.progress import Position
 from kmatrix.formats.records import KexecCall, Measured
 from kmatrix.formats.room import LATER_LOG, shorten
 from kmatrix.formats.watchdogs import WATCHDOGS
-from kmatrix.formats.workloads import Workload
+from kmatrix.formats.workloads import Result, Workload
 
 # Seconds without a new device, after which the launcher takes it that no second copy is about to appear.
 _QUIET_TIME = 2.5
@@ -33,6 +34,9 @@ class Linux:
         self.watchdog = Watchdog(settings.watchdog, self._overdue)
         self.drivers = drivers.Drivers()
         self._log = kernel_log.Reader()
+        self._sysctls_taken: tuple[str, ...] = ()
+        self._tunables: Tunables | None = None
+        self._spoilt = ""  # why no further workload can count in this boot
         # A cell is told of the crash area only after the launcher has checked it.
         self._crash_area = (
             kernel_log.crash_area_usable() if launcher else "ramoops.mem_size" in sysfs.parameters()
@@ -98,7 +102,10 @@ class Linux:
 
     def facts(self, cell: Cell | None = None) -> Facts:
         return replace(
-            facts.read_facts(cell.sysctls if cell else ()), watchdog=", ".join(self.watchdog.names)
+            facts.read_facts(cell.sysctls if cell else ()),
+            watchdog=", ".join(self.watchdog.names),
+            sysctls_taken=self._sysctls_taken,
+            handed_to_init=facts.handed_to_init(),
         )
 
     def identity(self) -> str:
@@ -121,7 +128,7 @@ class Linux:
         if plan.scratch:
             drivers.load("loop", "ext4")
         programs.run("ip", "link", "set", "lo", "up")
-        tuning.apply(self.settings, cell.sysctls)
+        self._sysctls_taken = tuning.apply(self.settings, cell.sysctls)
         tuning.wait_for_clocksource()
 
     def log(self) -> str:
@@ -131,13 +138,24 @@ class Linux:
         return kernel_log.last_words() if self._crash_area else ""
 
     def measure(self, plan: Plan, workload: Workload) -> Measured:
-        # Even a slow stick writes out 1 MB a second of what the workload leaves dirty.
-        self.watchdog.allow(workload.timeout + workload.scratch / 1e6)
+        if self._spoilt:
+            return Measured(Result(workload.name, error=self._spoilt))
+        more_to_come = workload.name != plan.workloads[-1].name
+        if more_to_come and not self._tunables:
+            self._tunables = Tunables()
+        # Even a slow stick writes out 1 MB a second of what the workload leaves dirty, and reads 5.
+        pack = workload.pack.size if workload.pack else 0
+        self.watchdog.allow(workload.timeout + workload.scratch / 1e6 + pack / 5e6)
         before = sensors.read()
         with kernel_log.silence():
             result = run_workload(workload, Place(self.disk_path, plan.scratch, self.settings.pin))
         readings = sensors.between(before, sensors.read())
         self.watchdog.allow(0)
+        changed, left = self._tunables.put_back() if self._tunables and more_to_come else ([], [])
+        if left:
+            self._spoilt = f"it was not run: {workload.name} changed {_some(left)}, which cannot be put back"
+        elif changed:
+            result = replace(result, notes=result.notes | {"restored": f"it had changed {_some(changed)}"})
         return Measured(result, readings, shorten(self.log(), LATER_LOG))
 
     def wake_cpus(self) -> None:
@@ -181,3 +199,7 @@ class Linux:
         if not self.launcher or self.watchdog.names:
             sysfs.write("/proc/sysrq-trigger", "b")
             programs.run("reboot", "-nf")
+
+
+def _some(names: list[str]) -> str:
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")

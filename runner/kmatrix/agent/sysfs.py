@@ -18,10 +18,10 @@ def write(path: str, text: str) -> bool:
     """Whether the kernel took it."""
     try:
         with open(os.open(path, os.O_WRONLY), "wb", buffering=0) as file:
-            file.write(text.encode())
+            # A sysctl takes as many numbers as it holds, and leaves the rest.
+            return not text.encode()[file.write(text.encode()) :].strip()
     except OSError:
         return False
-    return True
 
 
 def children(folder: str, prefix: str = "") -> list[str]:

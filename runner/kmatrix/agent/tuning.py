@@ -10,7 +10,8 @@ _EARLY_CLOCKSOURCES = ("tsc-early", "jiffies", "refined-jiffies")
 _CLOCKSOURCE_WAIT = 10
 
 
-def apply(settings: Settings, sysctls: dict[str, str]) -> None:
+def apply(settings: Settings, sysctls: dict[str, str]) -> tuple[str, ...]:
+    """Tells which of the sysctls the kernel accepted."""
     if settings.governor:
         drivers.load(f"cpufreq_{settings.governor}")
         for path in facts.governor_files():
@@ -18,8 +19,7 @@ def apply(settings: Settings, sysctls: dict[str, str]) -> None:
     if settings.turbo is not None:
         for path, on in facts.TURBO_SWITCHES.items():
             sysfs.write(path, on if settings.turbo else str(1 - int(on)))
-    for name, value in sysctls.items():
-        sysfs.write(facts.sysctl_file(name), value)
+    return tuple(name for name, value in sysctls.items() if sysfs.write(facts.sysctl_file(name), value))
 
 
 def wait_for_clocksource() -> None:

@@ -1,5 +1,7 @@
 """Wish against fact: every way in which a running kernel is not the cell that was asked for."""
 
+import re
+
 from kmatrix.agent import evidence, x86
 from kmatrix.formats.facts import Facts
 from kmatrix.formats.mitigations import State
@@ -7,6 +9,7 @@ from kmatrix.formats.plan import Cell, Plan
 from kmatrix.formats.records import Started
 
 _CPU_LIMITS = ("maxcpus=", "nr_cpus=", "possible_cpus=", "nosmp", "nosmt")
+_INTEGER = re.compile(r"-?(0[xX][0-9a-fA-F]+|0[0-7]*|[1-9]\d*)")
 
 
 def problems(plan: Plan, cell: Cell, start: Started, facts: Facts, states: dict[str, State]) -> list[str]:
@@ -58,9 +61,23 @@ def _settings(plan: Plan, cell: Cell, start: Started, facts: Facts) -> list[str]
     if facts.msrs.get(x86.PM_ENABLE) and shuns_hwp(cell):
         found.append("hardware-managed P-states were inherited")
     for name, value in cell.sysctls.items():
-        if (actual := facts.sysctls.get(name, "")) != " ".join(value.split()):
+        actual = facts.sysctls.get(name, "")
+        if actual != " ".join(value.split()) and not (name in facts.sysctls_taken and _holds(value, actual)):
             found.append(f"the sysctl {name} is {actual or 'missing'}, not {value}")
     return found
+
+
+def _holds(wanted: str, actual: str) -> bool:
+    """Whether a value that the kernel accepted is in force. It has its own spelling for most, and some cannot
+    be read. But it also accepts a number of huge pages that it then cannot find."""
+    for asked, got in zip(wanted.split(), actual.split(), strict=False):
+        if not (_INTEGER.fullmatch(asked) and re.fullmatch(r"-?[1-9]\d*|0", got)) or asked == got:
+            continue
+        number = int(asked, 8) if re.fullmatch("-?0[0-7]+", asked) else int(asked, 0)
+        # Sizes are rounded up to a power of two, and times to a timer tick.
+        if not (number == int(got) or 0 < number < int(got) < 2 * number + 10):
+            return False
+    return True
 
 
 def shuns_hwp(cell: Cell) -> bool:

@@ -5,8 +5,8 @@ import pytest
 
 from kmatrix.formats.journal import BLOCK, Journal, frame
 from kmatrix.formats.plan import Settings, round_order
-from kmatrix.formats.records import Assigned
-from kmatrix.formats.workloads import Workload
+from kmatrix.formats.records import Assigned, Measured
+from kmatrix.formats.workloads import Result, Workload
 from kmatrix.sweep.outcome import shortcomings
 from tests.unit.fake_machine import FakeMachine, die, every_boot, finished, make_cell, make_plan, refuse
 
@@ -269,3 +269,63 @@ def test_a_stick_that_moves_to_another_machine_becomes_another_host(tmp_path):
     history = machine.power_on()
     assert [v.host for v in history.visits] == ["x"] * 2 + ["x-second"] * 4
     assert "moved to another machine" in history.remarks()[0]
+
+
+@pytest.mark.parametrize(
+    ("wanted", "actual", "taken", "counts"),
+    [
+        ("0x3", "3", True, True),
+        ("010", "8", True, True),
+        ("8080,8081", "8080-8081", True, True),
+        ("3", "", True, True),
+        ("4096", "4096 16384 4194304", True, True),
+        ("1000000", "1048576", True, True),
+        ("1000", "212", True, False),
+        ("10", "0", True, False),
+        ("0", "1", True, False),
+        ("bbr", "cubic", False, False),
+        ("3", "", False, False),
+    ],
+)
+def test_a_sysctl_counts_if_the_kernel_took_it_and_it_is_in_force(tmp_path, wanted, actual, taken, counts):
+    machine = FakeMachine(tmp_path, make_plan([make_cell("a", sysctls={"vm.x": wanted})], 1))
+    machine.changes = lambda: {"sysctls": {"vm.x": actual}, "sysctls_taken": ("vm.x",) * taken}
+    assert machine.power_on().visits[0].status == ("ok" if counts else "unverified")
+
+
+def failing(machine, when):
+    measure = machine.measure
+    machine.measure = lambda plan, w: Measured(Result(w.name, error="no")) if when(w) else measure(plan, w)
+
+
+def test_a_sweep_in_which_nothing_works_stops_after_round_1_until_it_is_started_again(tmp_path):
+    machine = FakeMachine(tmp_path, make_plan(rounds=3))
+    failing(machine, lambda workload: True)
+    history = machine.power_on()
+    assert finished(history) == every_boot(rounds=1)
+    assert history.stopped.startswith("every workload failed in every boot of round 1")
+    assert finished(machine.power_on()) == every_boot(rounds=3)
+
+
+def test_one_workload_that_works_in_one_cell_keeps_the_sweep_going(machine):
+    failing(machine, lambda workload: (machine.running, workload.name) != ("b", "two"))
+    assert finished(machine.power_on()) == every_boot()
+
+
+@pytest.mark.parametrize(
+    ("log", "handed", "unknown"),
+    [
+        ('[ 0.0] Unknown kernel command line parameters "nopti a-b=1 c", will be passed', (), "a-b=1 c"),
+        ("[ 0.0] Unknown command line parameters: c", (), "c"),
+        ("", ("a_b", "nopti"), "a-b=1"),
+        ("[ 0.0] Malformed early option 'a-b'", (), "a-b=1"),
+        ("[ 1.0] nvme: unknown parameter 'x' ignored", (), "nvme.x=1"),
+        ("[ 1.0] Failed to set sysctl parameter 'vm.y=2': parameter not found", (), "sysctl.vm.y=2"),
+    ],
+)
+def test_parameters_that_the_kernel_did_not_use_are_named_and_the_boot_counts(tmp_path, log, handed, unknown):
+    cell = make_cell("a", parameters=("nopti", "a-b=1", "c", "nvme.x=1", "sysctl.vm.y=2"))
+    machine = FakeMachine(tmp_path, make_plan([cell], 1))
+    machine.log, machine.changes = lambda: log, lambda: {"handed_to_init": handed}
+    (visit,) = machine.power_on().visits
+    assert (visit.status, " ".join(visit.unknown_parameters)) == ("ok", unknown)
