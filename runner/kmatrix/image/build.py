@@ -28,7 +28,7 @@ from kmatrix.kernels.config import read_config
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.obtain import obtain
 from kmatrix.kernels.ready_made import ready_made
-from kmatrix.packs.pack import squashed
+from kmatrix.packs.pack import compression_for, squashed
 from kmatrix.packs.prepare import gather
 from kmatrix.plan import model, switches
 
@@ -53,6 +53,8 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
         stamp = Stamp(os.urandom(6).hex(), matrix.settings)
         for needs, kernel in itertools.product(gathered, kernels.values()):
             needs.check_kernel(kernel.release, _config(kernel))
+        configs = {kernel.release: _config(kernel) for kernel in kernels.values()}
+        compression = compression_for(configs) if any(p.root for p in gathered) else ""
         initrds = Initrds(rootfs, {p.workload.name: p.files for p in gathered if p.files}, stamp)
 
         cmdline = launcher_cmdline(stamp.id, stamp.settings)
@@ -72,7 +74,9 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
             described = _cell(matrix, cell, kernel, store(kernel, early), stamp)
             planned.append(replace(described, microcode=early.revisions if early else {}))
         workloads = tuple(
-            replace(p.workload, pack=disk.add(squashed(p.root, p.workload.name)) if p.root else None)
+            replace(
+                p.workload, pack=disk.add(squashed(p.root, p.workload.name, compression)) if p.root else None
+            )
             for p in gathered
         )
         scratch = max((workload.scratch for workload in workloads), default=0)
@@ -92,6 +96,7 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
             rootfs=rootfs.origin,
             matrix=matrix.text,
             kmatrix=__version__,
+            agent=1,
         )
         room = journal_size(workloads, plan.rounds * len(plan.cells))
         disk.finish(boot_code, frame(plan), room, plan.scratch)

@@ -12,6 +12,7 @@ from kmatrix.host.resources import PACKAGE, resource
 from kmatrix.initramfs import archive
 from kmatrix.initramfs.agent_files import agent_sources
 from kmatrix.initramfs.rootfs import Rootfs
+from kmatrix.packs import own_files
 
 HOME = "usr/lib/kmatrix"
 
@@ -31,14 +32,17 @@ def agent_layer(rootfs: Rootfs, workloads: Mapping[str, Path]) -> Path:
             compile_all = ["-m", "compileall", "-q", "--invalidation-mode=unchecked-hash", "-d", f"/{HOME}"]
             process.run([*rootfs.python, *compile_all, root / HOME])
         for name, folder in workloads.items():
-            shutil.copytree(folder, root / "workloads" / name, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(folder, root / "workloads" / name, symlinks=True)
         (entry / "layer.cpio").write_bytes(archive.pack(root))
         shutil.rmtree(root)
 
     manifest = {
         "agent": cache.key({name: cache.file_digest(path) for name, path in sources.items()}),
         "overlay": cache.folder_digest(resource("overlay")),
-        "workloads": {name: cache.folder_digest(folder) for name, folder in workloads.items()},
+        "workloads": {
+            name: own_files.digest(own_files.listing(folder)) for name, folder in workloads.items()
+        },
+        "recipe": cache.recipe(__file__, archive.__file__),
         "precompiled for": rootfs.origin if rootfs.python else None,
     }
     return cache.cached("initramfs", manifest, make, "agent and workloads") / "layer.cpio"

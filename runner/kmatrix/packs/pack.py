@@ -1,24 +1,33 @@
 """A pack: a small Debian system with the workload's packages, cached as a folder and as a file system."""
 
 import json
+import os
 import shutil
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from kmatrix.formats.workloads import FILES
-from kmatrix.host import cache, debian, process
-from kmatrix.host.console import say
-from kmatrix.host.errors import blame
-from kmatrix.packs import python, tree
+from kmatrix.host import cache, process
+from kmatrix.host.console import say, warn
+from kmatrix.host.errors import BadInput, blame
+from kmatrix.packs import own_files, owners, python, sandbox, system, tree
 from kmatrix.plan.workloads import WorkloadSpec
 
-# The tools that scripts and Debian's packages take for granted.
-_BASE = (
-    *("bash", "coreutils", "dash", "diffutils", "findutils", "grep", "gzip"),
-    *("libc-bin", "mawk", "perl-base", "sed", "tar", "util-linux"),
-)
-# LZ4 is the quickest to make and to read. Squashfs has had it since Linux 3.19.
-_SQUASH = ("-comp", "lz4", "-all-root", "-no-xattrs", "-mkfs-time", "0", "-all-time", "1700000000", "-quiet")
+Config = Mapping[str, str] | None
+
+# mksquashfs's name for each, its option, and its settings. The quickest to read come first.
+COMPRESSIONS = {
+    "lz4": ("SQUASHFS_LZ4", ()),
+    "lzo": ("SQUASHFS_LZO", ("-Xalgorithm", "lzo1x_1")),
+    "zstd": ("SQUASHFS_ZSTD", ("-Xcompression-level", "3")),
+    "gzip": ("SQUASHFS_ZLIB", ("-Xcompression-level", "3")),
+    "xz": ("SQUASHFS_XZ", ()),
+}
+# Squashfs has zlib unless that is switched off on purpose, and the others only if they are switched on.
+_USUAL = "gzip"
+_SQUASH = ("-no-xattrs", "-mkfs-time", "0", "-all-time", "1700000000", "-quiet")
 _SQUASHFS_SINCE = (3, 19, 0)
 
 
@@ -34,44 +43,90 @@ class Pack:
 
 def build(spec: WorkloadSpec, files: Path | None) -> Pack:
     """With `files`, they are part of the pack."""
-    table, archive = spec.table, debian.archive()
+    table = spec.table
     extras = ["python3", "libstdc++6"] * bool(table.python)
     extras += ["e2fsprogs"] * bool(spec.workload.scratch)
-    named = {name.partition("=")[0]: name for name in (*_BASE, *extras, *table.debian)}
+    named = {name.partition("=")[0]: name for name in (*extras, *table.debian)}
+    archives = [name for name in table.unpack if not own_files.archive_among(spec, name)]
+    scripts = _can_run_scripts(spec)
     with blame(f"workload.{spec.name}.debian"):
-        packages = archive.closure(named.values())
+        planned = system.plan(list(named.values()), scripts=scripts)
 
     def make(entry: Path) -> None:
         say(f"Building the pack for {spec.name}")
         root = entry / "root"
-        root.mkdir()
-        tree.install(archive.download_all(packages), root)
+        system.save_owners(entry, system.install(planned, root))
         wheels = python.install(table.python, root) if table.python else {}
         python.precompile(root)
-        for name in table.unpack:
-            tree.unpack(root, name)
+        for name in archives:
+            if not ((tarball := tree.find(root, name)) and tarball.is_file()):
+                hint = "Give its path as `dpkg -L` shows it, or its name among the workload's files."
+                raise BadInput(f"unpack: the pack holds no file {name}", hint)
+            tree.unpack(tarball)
         if files:
-            shutil.copytree(files, root / FILES.lstrip("/") / spec.name)
+            shutil.copytree(files, root / FILES.lstrip("/") / spec.name, symlinks=True)
         needed = max(tree.kernel_needed(root), (_SQUASHFS_SINCE, "its pack's format"))
-        (entry / "facts.json").write_text(json.dumps({"wheels": wheels, "needed": needed}))
+        # The same manifest can give another pack later on, with a newer wheel or a new key of a server.
+        facts = {"wheels": wheels, "needed": needed, "id": os.urandom(8).hex()}
+        (entry / "facts.json").write_text(json.dumps(facts))
 
     manifest = {
-        "debian": {package.name: package.version for package in packages},
+        "debian": {package.name: package.version for package in planned.packages},
+        "scripts": scripts,
         "python": sorted(table.python),
-        "unpack": table.unpack,
+        "pip": table.python and python.settings_digest(),
+        "unpack": archives,
         "files": files and [spec.name, files.parent.name],
-        "recipe": cache.recipe(tree.__file__, python.__file__),
+        "recipe": [system.recipe(), cache.recipe(__file__, python.__file__)],
     }
-    entry = cache.cached("packs", manifest, make, spec.name)
-    facts = json.loads((entry / "facts.json").read_text())
+    with blame(f"workload.{spec.name}"):
+        entry = cache.cached("packs", manifest, make, spec.name)
+    facts = _facts(entry)
     asked = {name.partition("=")[0] for name in table.debian}
-    versions = {p.name: p.version for p in packages if p.name in asked} | facts["wheels"]
+    versions = {p.name: p.version for p in planned.packages if p.name in asked} | facts["wheels"]
     return Pack(entry / "root", versions, tuple(facts["needed"][0]), facts["needed"][1])
 
 
-def squashed(root: Path, name: str) -> Path:
-    def make(entry: Path) -> None:
-        process.run(["mksquashfs", root, entry / "pack.squashfs", *_SQUASH])
+def compression_for(configs: Mapping[str, Config]) -> str:
+    """One that every kernel can read, given each one's configuration by its name."""
+    readable = {name: _readable(config) for name, config in configs.items()}
+    for compression in COMPRESSIONS:
+        if all(compression in known for known in readable.values()):
+            return compression
+    listed = "; ".join(f"{name} reads {', '.join(known) or 'none'}" for name, known in readable.items())
+    raise BadInput(
+        f"no compression of a pack suits every kernel: {listed}",
+        "Add CONFIG_SQUASHFS_ZLIB to the kconfig of those that lack it, or leave them out.",
+    )
 
-    manifest = {"of": root.parent.name, "options": _SQUASH}
+
+def squashed(root: Path, name: str, compression: str) -> Path:
+    options = ["-comp", compression, *COMPRESSIONS[compression][1], *_SQUASH]
+
+    def make(entry: Path) -> None:
+        actions = entry / "actions"
+        actions.write_text(owners.squashfs_actions(system.load_owners(root.parent)))
+        process.run(["mksquashfs", root, entry / "pack.squashfs", *options, "-action-file", actions])
+
+    manifest = {"of": root.parent.name, "id": _facts(root.parent)["id"], "options": options}
     return cache.cached("packs", manifest, make, f"{name}, compressed") / "pack.squashfs"
+
+
+def _readable(config: Config) -> list[str]:
+    if config is None:
+        return [_USUAL]
+    return [name for name, (option, _) in COMPRESSIONS.items() if config.get(option) == "y"]
+
+
+def _facts(entry: Path) -> dict[str, Any]:
+    return dict(json.loads((entry / "facts.json").read_text()))
+
+
+def _can_run_scripts(spec: WorkloadSpec) -> bool:
+    if spec.table.debian_scripts and (obstacle := sandbox.obstacle()):
+        warn(
+            f"the packages of {spec.name} are unpacked but not set up, so their users, generated files and "
+            f"some links are missing. Their scripts need bubblewrap and a user namespace: {obstacle}"
+        )
+        return False
+    return spec.table.debian_scripts

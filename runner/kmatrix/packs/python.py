@@ -1,15 +1,24 @@
 """Python packages in a pack: wheels for the pack's own Python, and their bytecode."""
 
+import importlib.util
 import json
 import os
-import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from kmatrix.host import cache, process
-from kmatrix.host.debian import GLIBC_MINOR, LIBRARY_FOLDERS, LOADER, PYTHON_VERSION
+from kmatrix.host.debian import GLIBC_MINOR, LOADER, PYTHON_VERSION
+from kmatrix.host.errors import Failure
 
 _SITE = f"usr/local/lib/python{PYTHON_VERSION}/dist-packages"
+_INTERPRETER = f"usr/bin/python{PYTHON_VERSION}"
+# The settings of pip that choose among wheels.
+_CHOICES = ("INDEX_URL", "EXTRA_INDEX_URL", "NO_INDEX", "FIND_LINKS", "CONSTRAINT", "PRE", "NO_DEPS")
+
+
+def settings_digest() -> str:
+    """A digest, since an index's address may hold a password."""
+    return cache.key({name: os.environ.get(f"PIP_{name}") for name in _CHOICES})
 
 
 def install(requirements: Sequence[str], root: Path) -> dict[str, str]:
@@ -17,9 +26,10 @@ def install(requirements: Sequence[str], root: Path) -> dict[str, str]:
     tags = ["manylinux1", "manylinux2010", "manylinux2014"]
     tags += [f"manylinux_2_{minor}" for minor in range(5, GLIBC_MINOR + 1)]
     report = root.parent / "wheels.json"
-    command: list[str | Path] = [sys.executable, "-m", "pip", "install", "--quiet", "--no-input"]
+    # pip judges a dependency's markers by the Python that runs it, whatever --python-version says.
+    command = [*_python(root), _pip(), "install", "--quiet", "--no-input"]
     command += ["--disable-pip-version-check", "--no-compile", "--only-binary=:all:", "--no-user"]
-    command += [f"--python-version={PYTHON_VERSION}", *(f"--platform={tag}_x86_64" for tag in tags)]
+    command += [f"--platform={tag}_x86_64" for tag in tags]
     command += ["--cache-dir", cache.root() / "pip", "--target", root / _SITE, "--report", report]
     settings = {name: value for name, value in os.environ.items() if name.startswith(("PIP_", "XDG_"))}
     hint = (
@@ -33,7 +43,7 @@ def install(requirements: Sequence[str], root: Path) -> dict[str, str]:
     for script in (root / _SITE / "bin").glob("*"):
         # pip points scripts at the Python that ran it, in one line or, for an awkward path, in three.
         text = script.read_bytes()
-        if os.fsencode(sys.executable) in text[:4096]:
+        if os.fsencode(root / _INTERPRETER) in text[:4096]:
             rest = text.split(b"\n", 3 if text.startswith(b"#!/bin/sh") else 1)[-1]
             script.write_bytes(b"#!/usr/bin/python3\n" + rest)
         (scripts / script.name).symlink_to(f"/{_SITE}/bin/{script.name}")
@@ -42,13 +52,24 @@ def install(requirements: Sequence[str], root: Path) -> dict[str, str]:
 
 def precompile(root: Path) -> None:
     """A pack is read-only, so without this every boot would compile every module that it imports."""
-    interpreter = root / f"usr/bin/python{PYTHON_VERSION}"
-    if not interpreter.exists():
+    if not (root / _INTERPRETER).exists():
         return
-    # Run from inside the pack, since the loader would split a library path that holds a colon.
-    loader: list[str | Path] = [root / LOADER]
-    loader += ["--library-path", ":".join(LIBRARY_FOLDERS), interpreter]
     options = ["-qq", "-f", "-x", "/tests?/", "--invalidation-mode", "unchecked-hash", "-p", "/"]
     folders = [f"usr/lib/python{PYTHON_VERSION}", "usr/lib/python3", _SITE]
     # Packages carry templates and samples that do not compile; those are never imported.
-    process.run([*loader, "-I", "-S", "-B", "-m", "compileall", *options, *folders], cwd=root, check=False)
+    process.run([*_python(root), "-m", "compileall", *options, *folders], cwd=root, check=False)
+
+
+def _python(root: Path) -> list[str | Path]:
+    """The pack's own Python, run on this machine with the pack's libraries."""
+    # The loader would split a library path that spelt out a cache folder with a colon.
+    libraries = ["--inhibit-cache", "--library-path", "$ORIGIN/../lib/x86_64-linux-gnu"]
+    return [root / LOADER, *libraries, root / _INTERPRETER, "-I", "-S", "-B"]
+
+
+def _pip() -> Path:
+    """The script by which `pip --python` runs pip in another interpreter."""
+    found = importlib.util.find_spec("pip")
+    if not (found and found.origin):
+        raise Failure("pip is missing", "Install it for the Python that runs kmatrix.")
+    return Path(found.origin).with_name("__pip-runner__.py")

@@ -1,62 +1,67 @@
-"""A pack's files: Debian packages laid out without root and without running their scripts."""
+"""A pack's files, as a folder on the building machine."""
 
 import os
-import re
 import shutil
+import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
-from kmatrix.formats.workloads import FILES
-from kmatrix.host import debian, elf, process
-from kmatrix.host.errors import BadInput
+from kmatrix.host import elf, process
+from kmatrix.host.errors import BadInput, Failure
 
-_UNUSED = ("usr/share/doc", "usr/share/info", "usr/share/locale", "usr/share/man")
-_ETC = {
-    "passwd": "root:x:0:0::/tmp:/bin/sh\nnobody:x:65534:65534::/tmp:/bin/sh\n",
-    "group": "root:x:0:\nnogroup:x:65534:\n",
-    "hosts": "127.0.0.1 localhost\n",
-}
+_MERGED = ("bin", "sbin", "lib", "lib64")
+_MOST_LINKS = 40  # as in the kernel
 
 
-def install(debs: list[Path], root: Path) -> None:
-    links: list[tuple[int, str, str]] = []
-    control = root.parent / "control"
+def extract(debs: Sequence[Path], root: Path) -> None:
+    """Lay packages out with /usr merged, and with the users and groups that every Debian has."""
+    for name in _MERGED:
+        (root / "usr" / name).mkdir(parents=True)
+        (root / name).symlink_to(f"usr/{name}")
+    # dpkg leaves the mode of a folder that exists, such as /tmp, as it finds it.
+    untar = ["tar", "--extract", "--keep-directory-symlink", "--no-same-owner", "--same-permissions"]
     for deb in debs:
-        debian.unpack(deb, root)
-        process.run(["dpkg-deb", "--control", deb, control])
-        if (control / "postinst").exists():
-            links += alternatives((control / "postinst").read_text(errors="replace"))
-        shutil.rmtree(control)
-    for folder in _UNUSED:
-        shutil.rmtree(root / folder, ignore_errors=True)
-    for _, link, target in sorted(links, reverse=True):
-        path = root / link.lstrip("/")
-        inside = path.parent.resolve().is_relative_to(root.resolve()) and path.parent.is_dir()
-        if inside and os.path.lexists(root / target.lstrip("/")) and not os.path.lexists(path):
-            path.symlink_to(target)
-    for folder in ("dev", "proc", "sys", "tmp", FILES.lstrip("/")):
-        (root / folder).mkdir(exist_ok=True)
-    for name, text in _ETC.items():
-        (root / "etc" / name).write_text(text)
-    process.run(["chmod", "-R", "u+rwX,go+rX,ug-s", root])
+        with process.start(["dpkg-deb", "--fsys-tarfile", deb], stderr=subprocess.DEVNULL) as reader:
+            assert reader.stdout
+            with process.start(untar, cwd=root, stdin=reader.stdout) as writer:
+                said = writer.communicate()[0].decode(errors="replace")
+            reader.stdout.read()  # the padding after the archive's end
+            if writer.returncode or reader.wait():
+                raise Failure(f"{deb} cannot be unpacked: {said.strip() or 'it is damaged'}")
+    for name in ("passwd", "group"):
+        shutil.copyfile(root / f"usr/share/base-passwd/{name}.master", root / "etc" / name)
 
 
-def alternatives(script: str) -> list[tuple[int, str, str]]:
-    """The priority, link and target of each alternative that a postinst installs: awk, cc, libblas."""
-    links = []
-    for call in re.findall(
-        r"^[^#\n]*update-alternatives\s(.*--install.*)", script.replace("\\\n", " "), re.M
-    ):
-        if found := re.search(r"--install(?:\s+\S+){3}\s+(-?\d+)", call):
-            for link, target in re.findall(r"--(?:install|slave)\s+(\S+)\s+\S+\s+([^\s;]+)", call):
-                links.append((int(found[1]), link.strip("\"'"), target.strip("\"'")))
-    return links
+def locate(root: Path, path: str) -> Path:
+    """Where `path` leads for a program whose root is `root`. Followed plainly, a link would lead out."""
+    here, left, links = root, path.split("/")[::-1], 0
+    while left:
+        name = left.pop()
+        step = (here if here == root else here.parent) if name == ".." else here / name
+        if step == root or not os.path.islink(step):
+            here = step
+        elif (links := links + 1) > _MOST_LINKS:
+            return step
+        else:
+            target = os.readlink(step)
+            left += target.split("/")[::-1]
+            here = root if target.startswith("/") else here
+    return here
 
 
-def unpack(root: Path, name: str) -> None:
-    tarball = (root / name.lstrip("/")).resolve()
-    if not (tarball.is_relative_to(root.resolve()) and tarball.is_file()):
-        raise BadInput(f"unpack: the pack holds no file {name}", "Give its path as `dpkg -L` shows it.")
-    process.run(["tar", "--extract", "--no-same-owner", "--file", tarball], cwd=tarball.parent)
+def find(root: Path, path: str) -> Path | None:
+    """As `locate`, or None if nothing is there."""
+    found = locate(root, path)
+    return found if os.path.exists(found) and (found == root or not found.is_symlink()) else None
+
+
+def unpack(tarball: Path) -> None:
+    """Its content takes its place."""
+    command: list[str | Path] = ["tar", "--extract", "--no-same-owner", "--no-same-permissions"]
+    try:
+        process.run([*command, "--file", f"./{tarball.name}"], cwd=tarball.parent)
+    except Failure as failure:
+        raise BadInput(f"unpack: {tarball.name} cannot be unpacked: {failure}", failure.hint) from None
     tarball.unlink()
 
 
@@ -65,7 +70,7 @@ def kernel_needed(folder: Path) -> tuple[tuple[int, ...], str]:
     needed: tuple[tuple[int, ...], str] = ((), "")
     for parent, _, names in os.walk(folder):
         for path in (os.path.join(parent, name) for name in names):
-            if not os.path.islink(path) and os.access(path, os.X_OK):
+            if not os.path.islink(path) and os.path.isfile(path) and os.access(path, os.X_OK):
                 with open(path, "rb") as file:
                     if version := elf.oldest_kernel(file.read(elf.HEAD)):
                         needed = max(needed, (version, os.path.basename(path)))

@@ -54,8 +54,9 @@ class WorkloadTable(Strict):
     program: str = Field("", description="Compile the C files into a static program of this name.")
     files: list[str] = Field([], description="Further files and folders to put in $KMATRIX_FILES.")
     debian: list[str] = Field([], description="Debian packages for its pack: NAME or NAME=VERSION.")
+    debian_scripts: bool = Field(True, description="Whether the Debian packages' scripts set them up.")
     python: list[str] = Field([], description="Python packages for its pack: NAME or NAME==VERSION.")
-    unpack: list[str] = Field([], description="Tar archives in the pack to unpack when it is built.")
+    unpack: list[str] = Field([], description="Tar archives to unpack in place, of its files or its pack.")
 
 
 def evaluate(formula: Formula, parameters: Mapping[str, Parameter]) -> float:

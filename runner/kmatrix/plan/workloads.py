@@ -2,6 +2,7 @@
 
 import fnmatch
 import math
+import os
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -33,12 +34,16 @@ _RANGES = {
 
 @dataclass(frozen=True)
 class WorkloadSpec:
-    """`workload` is what the agent will be told, less its pack. `table` has every key settled."""
+    """`workload` is what the agent will be told, less its pack. `table` has every key settled.
+
+    `files` are those of `home`, the folder with its manifest, and those that it names.
+    """
 
     name: str
     workload: Workload
     table: WorkloadTable
     files: tuple[Path, ...] = ()
+    home: Path | None = None
 
     @property
     def space(self) -> int:
@@ -79,18 +84,23 @@ def _spec(name: str, own: WorkloadTable, folder: Path, quick: bool) -> WorkloadS
     changes = {key: getattr(own, key) for key in own.model_fields_set} | {
         "metric": base.metric | own.metric,
         "parameters": _parameters(where, base, own, quick),
-        **{key: getattr(base, key) + getattr(own, key) for key in ("debian", "python", "unpack")},
+        **{key: getattr(base, key) + getattr(own, key) for key in ("debian", "python", "unpack", "files")},
     }
     table = base.model_copy(update=changes)
     files = [p for p in sorted(home.iterdir()) if p.name not in (".git", "__pycache__")] if home else []
     files += [_path(where, "files", home or folder, path) for path in base.files]
     files += [_path(where, "files", folder, path) for path in own.files]
     _check(where, table, files)
-    return WorkloadSpec(name, _workload(name, table), table, tuple(files))
+    return WorkloadSpec(name, _workload(name, table), table, tuple(files), home)
 
 
 def _path(where: str, key: str, folder: Path, text: str) -> Path:
-    return existing_path(f"{where}.{key}", text, folder, f"Paths start from {folder}.").resolve()
+    """A link keeps its own name."""
+    named = folder / os.path.expanduser(text)
+    if os.path.islink(named) and not os.path.exists(named):
+        raise BadInput(f"{where}.{key}: {named} is a link to {named.readlink()}, which does not exist")
+    path = existing_path(f"{where}.{key}", text, folder, f"Paths start from {folder}.")
+    return path.resolve() if path.name == ".." else path.parent.resolve() / path.name
 
 
 def _home(name: str, own: WorkloadTable, folder: Path) -> Path | None:
@@ -99,7 +109,7 @@ def _home(name: str, own: WorkloadTable, folder: Path) -> Path | None:
     if own.like and own.folder:
         raise BadInput(f"{where} has both like and folder", "Keep one of them.")
     if own.folder:
-        home = _path(where, "folder", folder, own.folder)
+        home = _path(where, "folder", folder, own.folder).resolve()
         if not (home / MANIFEST).is_file():
             raise BadInput(f"{where}.folder: {home} has no {MANIFEST}", "For plain files, use files = [...].")
         return home

@@ -3,7 +3,7 @@ import pytest
 from kmatrix.formats.workloads import Workload
 from kmatrix.host import process
 from kmatrix.host.errors import BadInput
-from kmatrix.packs import tree
+from kmatrix.packs import unscripted
 from kmatrix.packs.prepare import check_can_mount, gather
 from kmatrix.plan.workloads import WorkloadTable, workload_specs
 
@@ -58,7 +58,7 @@ def test_alternatives_are_read_from_a_postinst():
         --slave "/usr/bin/nawk" nawk /usr/bin/mawk; true
     update-alternatives --remove awk /usr/bin/mawk
     """
-    assert tree.alternatives(script) == [
+    assert unscripted.alternatives(script) == [
         (5, "/usr/bin/awk", "/usr/bin/mawk"),
         (5, "/usr/bin/nawk", "/usr/bin/mawk"),
     ]
