@@ -1,0 +1,68 @@
+"""Each workload meets the kernel as it was planned, or does not count. One boot shows all of it."""
+
+import pytest
+
+from kmatrix.sweep.results import load_history
+from tests.system.harness import STOCK, build, kmatrix
+
+LOOK = """
+echo @note state $(cat /proc/sys/vm/swappiness /proc/sys/vm/dirty_ratio /sys/class/net/lo/mtu; nproc)
+echo "@note huge $(cat /sys/kernel/mm/transparent_hugepage/enabled)"
+"""
+MATRIX = f"""
+rounds = 1
+workloads = ["first", "tune", "second", "lock", "third"]
+{STOCK}
+[variants.tuned]
+cmdline = "transparent_hugepages=never nopti for_the_workload"
+[sysctl]
+vm.swappiness = 7
+vm.drop_caches = 3
+net.ipv4.tcp_fastopen = "0x3"
+net.ipv4.ip_local_reserved_ports = "8080,8081"
+[workload.tune]
+command = '''
+echo 99 >/proc/sys/vm/swappiness
+echo 1000000 >/proc/sys/vm/dirty_bytes
+echo 0 >/sys/devices/system/cpu/cpu1/online
+echo madvise >/sys/kernel/mm/transparent_hugepage/enabled
+ip link set lo mtu 1500
+{LOOK}'''
+[workload.lock]
+command = "echo 1 >/proc/sys/kernel/modules_disabled"
+""" + "".join(f"[workload.{name}]\ncommand = '''{LOOK}'''\n" for name in ("first", "second", "third"))
+
+
+@pytest.fixture(scope="module")
+def boot(tmp_path_factory):
+    image = build(tmp_path_factory.mktemp("state"), MATRIX)
+    kmatrix("qemu", image, "--cpu=Haswell-v4", status=1)
+    (visit,) = load_history(image).visits
+    return visit
+
+
+@pytest.fixture
+def results(boot):
+    return {measured.result.workload: measured.result for measured in boot.measured}
+
+
+def test_sysctls_count_in_any_spelling_that_the_kernel_takes(boot):
+    assert (boot.status, boot.reason) == ("ok", "")
+
+
+def test_parameters_that_the_kernel_does_not_know_are_named(boot):
+    assert boot.unknown_parameters == ("transparent_hugepages=never", "for_the_workload")
+    assert {"transparent_hugepages", "for_the_workload"} <= set(boot.facts.handed_to_init)
+
+
+def test_what_a_workload_set_is_put_back(results):
+    assert results["tune"].notes["state"] == "99 0 1500 1"
+    assert results["tune"].notes["huge"] != results["first"].notes["huge"]
+    assert results["first"].notes["state"] == "7 20 65536 2"
+    assert results["second"].notes == results["first"].notes
+    assert [name for name, result in results.items() if "restored" in result.notes] == ["tune"]
+
+
+def test_nothing_counts_after_a_change_that_cannot_be_put_back(results):
+    assert (results["lock"].error, results["third"].metrics) == ("", ())
+    assert "lock changed kernel.modules_disabled" in results["third"].error
