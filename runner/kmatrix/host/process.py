@@ -1,11 +1,11 @@
 """The one place that starts processes: argument lists, a small environment, closed stdin."""
 
 import contextlib
-import ctypes
+import fcntl
 import os
 import signal
 import subprocess
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -17,13 +17,34 @@ Stream = IO[bytes] | int
 
 _INHERITED = ("HOME", "TMPDIR", "SSH_AUTH_SOCK", "GNUPGHOME")
 _NETWORK_SUFFIXES = ("_proxy", "_ca_bundle", "_cainfo", "_cert_file", "_cert_dir")
-_PR_SET_PDEATHSIG = 1
-_libc = ctypes.CDLL(None)
 
 
 def _environment(extra: Mapping[str, str]) -> dict[str, str]:
     kept = {k: v for k, v in os.environ.items() if k in _INHERITED or k.lower().endswith(_NETWORK_SUFFIXES)}
     return {**kept, "PATH": programs.search_path(), "LC_ALL": "C.UTF-8", "TZ": "UTC", **extra}
+
+
+@contextlib.contextmanager
+def _tied_to_us() -> Iterator[Callable[[], None]]:
+    """Gives a function for a new child to call. Its process group is then killed if kmatrix dies.
+
+    PR_SET_PDEATHSIG would not reach the child's own children. But when one end of a pipe is closed, the
+    kernel signals the owner of the other, and that owner may be a group. Both ends are armed, since a dying
+    process closes them in no promised order.
+    """
+    ends = os.pipe()
+
+    def tie() -> None:
+        for end in ends:
+            fcntl.fcntl(end, fcntl.F_SETOWN, -os.getpid())
+            fcntl.fcntl(end, fcntl.F_SETSIG, signal.SIGKILL)
+            fcntl.fcntl(end, fcntl.F_SETFL, os.O_ASYNC)
+
+    try:
+        yield tie
+    finally:
+        for end in ends:
+            os.close(end)
 
 
 @contextlib.contextmanager
@@ -35,19 +56,24 @@ def start(
     stdin: Stream = subprocess.DEVNULL,
     stdout: Stream = subprocess.PIPE,
     stderr: Stream = subprocess.STDOUT,
+    pass_fds: Sequence[int] = (),
 ) -> Iterator[subprocess.Popen[bytes]]:
-    """A running process. It and its children end with the block, and it dies if kmatrix is killed."""
-    with subprocess.Popen(
-        [programs.find(str(arguments[0])), *arguments[1:]],
-        cwd=cwd,
-        env=_environment(env or {}),
-        stdin=stdin,
-        stdout=stdout,
-        stderr=stderr,
-        umask=0o022,
-        start_new_session=True,
-        preexec_fn=lambda: _libc.prctl(_PR_SET_PDEATHSIG, signal.SIGKILL),
-    ) as child:
+    """A running process. It and its children end with the block, or with kmatrix if that is killed."""
+    with (
+        _tied_to_us() as tie,
+        subprocess.Popen(
+            [programs.find(str(arguments[0])), *arguments[1:]],
+            cwd=cwd,
+            env=_environment(env or {}),
+            stdin=stdin,
+            stdout=stdout,
+            stderr=stderr,
+            pass_fds=pass_fds,
+            umask=0o022,
+            start_new_session=True,
+            preexec_fn=tie,
+        ) as child,
+    ):
         try:
             yield child
         finally:
@@ -67,9 +93,12 @@ def run(
     feed: bytes = b"",
     check: bool = True,
     hint: str = "",
+    pass_fds: Sequence[int] = (),
 ) -> subprocess.CompletedProcess[bytes]:
     """Run to the end. With `check`, a failure carries the last lines that the program printed."""
-    with start(arguments, cwd=cwd, env=env, stdin=subprocess.PIPE, stderr=subprocess.PIPE) as child:
+    with start(
+        arguments, cwd=cwd, env=env, stdin=subprocess.PIPE, stderr=subprocess.PIPE, pass_fds=pass_fds
+    ) as child:
         out, err = child.communicate(feed)
     if check and child.returncode:
         tail = "\n".join((err or out).decode(errors="replace").strip().splitlines()[-15:])

@@ -1,4 +1,3 @@
-import os
 import shutil
 import signal
 import subprocess
@@ -202,9 +201,6 @@ def test_an_ended_run_leaves_no_half_object(shop, ending):
         time.sleep(0.02)
     run.send_signal(ending)
     run.communicate()
-    if ending == signal.SIGKILL:
-        for pid in stalled.read_text().split():
-            os.kill(int(pid), signal.SIGKILL)
     assert all(entry.abandoned for entry in inventory.entries("kernels"))
     resumed = shop.kernel().image.read_bytes()
     shutil.rmtree(cache.root())
