@@ -26,6 +26,19 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
+def _flush_results() -> None:
+    try:
+        sys.stdout.flush()
+    except OSError as error:
+        _drop_results()
+        raise OSError(error.errno, error.strerror, "standard output") from None
+
+
+def _drop_results() -> None:
+    """Python would try to write them again at its exit, and complain in its own words."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     top = parser()
     argcomplete.autocomplete(top)
@@ -36,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             signal.signal(ending, signal.default_int_handler)
     try:
         status: int = options.run(options)
-        sys.stdout.flush()
+        _flush_results()
     except Failure as failure:
         say(f"kmatrix: {failure}\n{failure.hint}".rstrip())
         return failure.exit_status
@@ -44,7 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         say("kmatrix: interrupted")
         return 130
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_results()
         return 1
     except OSError as error:
         say(f"kmatrix: {error.filename}: {error.strerror}" if error.filename else f"kmatrix: {error}")

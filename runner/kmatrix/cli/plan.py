@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import Commands, command
+from kmatrix.host import files
 from kmatrix.host.console import printable, say
 from kmatrix.host.errors import BadInput
 
@@ -64,7 +65,16 @@ def _mitigations(options: argparse.Namespace) -> int:
     rows = {name: table.get(name, Row(title="Not in the table")) for name in states}
     if options.json:
         listed = [
-            {"name": n, "title": r.title, "modes": [*r.modes], **vars(states[n])} for n, r in rows.items()
+            {
+                "name": name,
+                "title": row.title,
+                "modes": [*row.modes],
+                "status": states[name].status,
+                "mode": states[name].mode,
+                "evidence": states[name].evidence,
+                "vulnerable": states[name].vulnerable,
+            }
+            for name, row in rows.items()
         ]
         print(json.dumps({"release": facts.release, "cpu": facts.cpu_model, "mitigations": listed}, indent=2))
         return 0
@@ -90,8 +100,7 @@ def _init(options: argparse.Namespace) -> int:
     facts, states = _here(table)
     text = starter(facts, states, table, host_kernel=os.access(f"/boot/vmlinuz-{facts.release}", os.R_OK))
     try:
-        with options.file.open("x", encoding="utf-8") as file:
-            file.write(text)
+        files.create(options.file, text.encode())
     except FileExistsError:
         raise BadInput(f"{options.file} exists", "Name a new file: kmatrix init FILE.") from None
     except (FileNotFoundError, NotADirectoryError):

@@ -6,7 +6,6 @@ import functools
 import hashlib
 import json
 import os
-import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
@@ -14,13 +13,18 @@ from typing import IO
 from kmatrix.host import annex
 from kmatrix.host.console import say
 from kmatrix.host.errors import Failure
+from kmatrix.host.files import remove_tree
 
 Manifest = Mapping[str, object]
 MANIFEST = "manifest.json"
+ELSEWHERE = "Point XDG_CACHE_HOME at a folder that you can write to."
 
 
 def root() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kmatrix"
+    try:
+        return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "kmatrix"
+    except RuntimeError:
+        raise Failure("this user has no home folder to keep the cache in", ELSEWHERE) from None
 
 
 def file_digest(path: Path) -> str:
@@ -50,7 +54,7 @@ def locked(path: Path) -> Iterator[None]:
     if path.is_relative_to(root()):
         _join(root())
     path.parent.mkdir(parents=True, exist_ok=True)
-    with path.with_name(path.name + ".lock").open("w") as lock:
+    with path.with_name(path.name + ".lock").open("a") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -68,15 +72,20 @@ def cached(kind: str, manifest: Manifest, make: Callable[[Path], object], name: 
     with locked(entry):
         if not entry.is_dir():
             partial = entry.with_suffix(".partial")
-            shutil.rmtree(partial, ignore_errors=True)
+            remove_tree(partial)
             partial.mkdir()
             try:
                 make(partial)
                 described = {"name": name, **manifest} if name else manifest
                 (partial / MANIFEST).write_text(json.dumps(described, indent=2, sort_keys=True) + "\n")
                 partial.rename(entry)
+            except OSError as error:
+                if error.errno and not error.filename:  # a full disk, as a rule
+                    error.filename = str(entry)
+                raise
             finally:
-                shutil.rmtree(partial, ignore_errors=True)
+                with contextlib.suppress(OSError):  # the first failure is the one to tell
+                    remove_tree(partial)
         os.utime(entry)  # when it was last used, for pruning
     return entry
 
@@ -93,15 +102,18 @@ def _folder(kind: str) -> Path:
     if kind not in annex.KINDS or not annex.needed(root()):
         return root() / kind
     with locked(root() / "annex"):
-        annex.attach(root())
-    return (root() / kind).resolve()
+        return annex.attach(root()) / kind
 
 
 @functools.cache
 def _join(folder: Path) -> IO[str]:
     """Entries are used long after `cached` returns, so a run shares a lock on the cache until it ends."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = (folder / "users.lock").open("w")
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        # Readable, since NFS grants a shared lock on no other file.
+        lock = (folder / "users.lock").open("a+")
+    except OSError as error:
+        raise Failure(f"the cache {folder} cannot be written: {error.strerror}", ELSEWHERE) from None
     fcntl.flock(lock, fcntl.LOCK_SH)
     return lock
 

@@ -1,14 +1,25 @@
-"""What the cache holds, and deleting from it."""
+"""What the cache holds, and deleting from it. Its folder may also hold files of the user's own."""
 
 import contextlib
 import json
 import os
-import shutil
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kmatrix.host import cache
+from kmatrix.host import annex, cache
+from kmatrix.host.files import remove_tree
+
+_KEY = "[0-9a-f]{16}"
+# Made under a lock, whose file stays beside them.
+_LOCKED = re.compile(rf"[^/]+/{_KEY}|apt/[a-z][a-z-]*-{_KEY}")
+# What an ended run left, and pip's own cache.
+_UNLOCKED = re.compile(
+    rf"[^/]+/({_KEY}|[a-z][a-z-]*-{_KEY})\.partial"
+    r"|try/kmatrix-[a-z0-9_]{8}(\.partial)?"
+    r"|pip/(http|http-v2|wheels|selfcheck)(\.partial)?"
+)
 
 
 @dataclass(frozen=True)
@@ -46,14 +57,37 @@ class Entry:
 
 
 def entries(kind: str = "*") -> list[Entry]:
+    """Only what kmatrix made."""
     found = []
-    for path in sorted(cache.root().glob(f"{kind}/*/")):
-        with contextlib.suppress(FileNotFoundError):
-            manifest = (
-                json.loads((path / cache.MANIFEST).read_text()) if (path / cache.MANIFEST).exists() else {}
-            )
-            found.append(Entry(path, path.stat().st_mtime, manifest))
-    return found
+    for top in filter(None, (cache.root(), annex.find(cache.root()))):
+        for path in top.glob(f"{kind}/*/"):
+            with contextlib.suppress(FileNotFoundError, PermissionError):
+                if _ours(path):
+                    found.append(Entry(path, path.stat().st_mtime, _manifest(path)))
+    return sorted(found, key=lambda entry: entry.label)
+
+
+def _ours(path: Path) -> bool:
+    label = f"{path.parent.name}/{path.name}"
+    if path.is_symlink() or not path.is_dir():
+        return False
+    if not _LOCKED.fullmatch(label):
+        return bool(_UNLOCKED.fullmatch(label))
+    if path.with_suffix(".lock").exists():
+        return True
+    # A copy of the cache may lack the locks. The name in a manifest is not always among the inputs.
+    described = _manifest(path)
+    unnamed = {word: value for word, value in described.items() if word != "name"}
+    return path.name in (cache.key(described), cache.key(unnamed))
+
+
+def _manifest(path: Path) -> cache.Manifest:
+    """Empty where there is none yet, or a power cut has damaged it."""
+    try:
+        manifest = json.loads((path / cache.MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return manifest if isinstance(manifest, dict) else {}
 
 
 def remove(doomed: Iterable[Entry]) -> None:
@@ -62,13 +96,9 @@ def remove(doomed: Iterable[Entry]) -> None:
         # Renamed first, so that half of an entry is never taken for the whole.
         leftover = entry.path.with_suffix(".partial")
         if entry.path != leftover:
-            shutil.rmtree(leftover, ignore_errors=True)
+            remove_tree(leftover)
             with contextlib.suppress(FileNotFoundError):
                 entry.path.rename(leftover)
-        for parent, folders, _ in os.walk(leftover):
-            for folder in (Path(parent, name) for name in folders):
-                if not folder.is_symlink():
-                    folder.chmod(0o700)
-        if leftover.exists():
-            shutil.rmtree(leftover)
-        entry.path.with_suffix(".lock").unlink(missing_ok=True)
+        remove_tree(leftover)
+        if not entry.path.with_suffix("").exists():
+            entry.path.with_suffix(".lock").unlink(missing_ok=True)

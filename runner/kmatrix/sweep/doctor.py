@@ -84,16 +84,25 @@ def building() -> Iterator[Finding]:
         if not Path(header).exists():
             missing.append(Finding("note", f"compiling a kernel needs {header}", f"Install {package}."))
     yield from missing or [Finding("ok", "the programs for compiling kernels are there")]
-    folder = next(path for path in (cache.root(), *cache.root().parents) if path.exists())
-    free, elsewhere = shutil.disk_usage(folder).free, "Point XDG_CACHE_HOME at another folder."
-    if not os.access(folder, os.W_OK):
-        yield Finding("no", f"the cache {cache.root()} cannot be written", elsewhere)
-    elif free < _KERNEL_ROOM:
-        yield Finding(
-            "note", f"the cache has {words.size(free)} free, and a kernel's tree needs more", elsewhere
-        )
-    else:
-        yield Finding("ok", f"the cache has {words.size(free)} free")
+    for finding in _programs(("bwrap",), "note"):
+        yield replace(finding, text=f"{finding.text}, which `kmatrix try` needs")
+    yield _cache()
+
+
+def _cache() -> Finding:
+    try:
+        root = cache.root()
+    except Failure as failure:
+        return Finding("no", str(failure), failure.hint)
+    folder = next(path for path in (root, *root.parents) if os.path.exists(path))
+    if not folder.is_dir() or not os.access(folder, os.W_OK | os.X_OK):
+        return Finding("no", f"the cache {root} cannot be written", cache.ELSEWHERE)
+    free = shutil.disk_usage(folder).free
+    room = f"the cache has {words.size(free)} free"
+    if free < _KERNEL_ROOM:
+        remedy = "Point XDG_CACHE_HOME at another folder."
+        return Finding("note", f"{room}, and a kernel's tree needs more", remedy)
+    return Finding("ok", room)
 
 
 def emulating() -> Iterator[Finding]:

@@ -1,11 +1,14 @@
 import os
+import pwd
+import shutil
 import subprocess
 import sys
 
 import pytest
 
 from kmatrix.cli.main import main
-from kmatrix.host import cache, inventory
+from kmatrix.host import annex, cache, inventory
+from kmatrix.sweep import doctor
 
 
 @pytest.fixture(autouse=True)
@@ -59,7 +62,7 @@ def test_pruning(arguments, left):
 
 def test_pruning_takes_what_a_killed_run_left():
     kept = entry("trees", "tree")
-    kept.with_name("0123.partial").mkdir()
+    kept.with_name("0123456789abcdef.partial").mkdir()
     main(["cache", "prune"])
     assert [found.path for found in inventory.entries()] == [kept]
 
@@ -82,3 +85,67 @@ def test_pruning_is_refused_while_another_run_uses_the_cache(capsys):
         other.communicate(b"\n")
     assert "another kmatrix" in capsys.readouterr().err
     assert main(["cache", "prune", "a"]) == 0
+
+
+@pytest.mark.parametrize("arguments", [[], ["--older-than", "0"], ["trees"]])
+def test_pruning_leaves_what_kmatrix_did_not_make(tmp_path, arguments):
+    ours = entry("trees", "tree", days=40)
+    folders = [
+        "results/march",
+        "trees/oak",
+        "trees/oak.partial",
+        "runs/0123456789abcdef",
+        "apt/mine",
+        "pip/mine",
+    ]
+    own = [cache.root() / folder / cache.MANIFEST for folder in folders]
+    for number, path in enumerate(own):
+        path.parent.mkdir(parents=True)
+        path.write_text(['{"name": "mine"}', "[]", "no JSON"][number % 3])
+        os.utime(path.parent, (0, 0))
+    (cache.root() / "trees/oak.lock").touch()
+    (cache.root() / "trees/fedcba9876543210.partial").symlink_to(own[0].parent)
+    assert main(["cache", "prune", *arguments]) == 0
+    assert not ours.exists() and all(path.exists() for path in own)
+    assert main(["cache", "prune", "results"]) == 2
+
+
+def test_an_entry_is_known_by_its_lock_or_by_its_manifest():
+    entry("trees", "copied").with_suffix(".lock").unlink()
+    (entry("trees", "damaged") / cache.MANIFEST).write_bytes(b"\0\0")
+    assert len(inventory.entries()) == 2
+
+
+def test_the_annex_displaces_nothing_of_the_users(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a b"))
+    monkeypatch.setattr(annex, "_PARENT", str(tmp_path))
+    own = [cache.root() / "objects/mine", tmp_path / "work/trees/mine"]
+    for path in own:
+        path.mkdir(parents=True)
+    (cache.root() / "trees").symlink_to(own[1].parent)
+    made = entry("trees", "tree")
+    assert " " not in str(made) and [found.path for found in inventory.entries()] == [made]
+    assert main(["cache", "prune", "--older-than", "0"]) == 0
+    assert not made.exists() and all(path.exists() for path in own)
+
+
+@pytest.mark.parametrize("home", ["a file", "none"])
+def test_without_a_home_the_error_says_what_to_set(tmp_path, monkeypatch, capsys, home):
+    monkeypatch.delenv("XDG_CACHE_HOME")
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("HOME", str(tmp_path / "file"))
+    if home == "none":
+        monkeypatch.delenv("HOME")
+        monkeypatch.setattr(pwd, "getpwuid", {}.__getitem__)
+    assert main(["cache", "prune"]) == 1
+    assert "XDG_CACHE_HOME" in capsys.readouterr().err
+    assert any(found.level == "no" and "XDG_CACHE_HOME" in found.remedy for found in doctor.building())
+
+
+def test_doctor_notes_that_try_lacks_bubblewrap(monkeypatch):
+    which = shutil.which
+    monkeypatch.setattr(
+        shutil, "which", lambda name, **more: None if name == "bwrap" else which(name, **more)
+    )
+    (finding,) = (found for found in doctor.building() if "bwrap" in found.text)
+    assert finding.level == "note" and "bubblewrap" in finding.remedy
