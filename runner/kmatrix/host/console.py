@@ -2,6 +2,7 @@
 
 import sys
 
+from kmatrix.formats.secrets import masked
 from kmatrix.formats.words import duration, size
 from kmatrix.host.errors import BadInput, Failure
 
@@ -14,7 +15,8 @@ def printable(text: str) -> str:
 
 
 def say(message: str) -> None:
-    print(printable(message), file=sys.stderr, flush=True)
+    """Logs get shared, and a message may quote a program or a file, so secrets are masked here."""
+    print(printable(masked(message)), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

@@ -1,18 +1,20 @@
 """Debian's archive, through an apt with its own state: signatures checked, the host's apt left alone."""
 
+import contextlib
 import email
 import functools
 import os
 import re
 import tempfile
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kmatrix.host import cache, process
+from kmatrix.host import cache, files, process
 from kmatrix.host.console import say, size, warn
 from kmatrix.host.errors import BadInput, Failure, suggest
+from kmatrix.host.urls import split_login
 
 DEFAULT_SUITE = "bookworm"
 # What the default suite has.
@@ -22,6 +24,10 @@ LOADER = f"{LIBRARY_FOLDERS[0]}/ld-linux-x86-64.so.2"
 KEYRING = Path("/usr/share/keyrings/debian-archive-keyring.gpg")
 _INDEX_LIFETIME = 24 * 3600
 _NETWORK_HINT = "Check the network, or name a Debian mirror in KMATRIX_MIRROR."
+_KEYRING_HINT = "Name a keyring that has this suite's keys in KMATRIX_KEYRING, such as a newer Debian's."
+_ARMOUR = b"-----BEGIN PGP PUBLIC KEY BLOCK-----"
+# An OpenPGP public-key packet begins with one of these, in the old format or the new.
+_KEY_PACKET = (b"\x98", b"\x99", b"\x9a", b"\xc6")
 
 
 @dataclass(frozen=True)
@@ -34,10 +40,25 @@ class Package:
 
 
 def keyring() -> Path:
-    path = Path(os.environ.get("KMATRIX_KEYRING") or KEYRING)
-    if not path.is_file():
-        raise Failure(f"the keyring {path} is missing", "Install debian-archive-keyring.")
+    named = os.environ.get("KMATRIX_KEYRING")
+    places = [Path(named)] if named else [KEYRING, KEYRING.with_suffix(".pgp")]
+    path = next((place for place in places if place.is_file()), None)
+    if not path:
+        hint = "Correct KMATRIX_KEYRING." if named else "Install debian-archive-keyring."
+        raise Failure(f"the keyring {places[0]} is missing", hint)
+    data = path.read_bytes()
+    if not data.startswith(_KEY_PACKET) and _ARMOUR not in data:
+        hint = "apt reads what `gpg --export` writes, with or without --armor, and no keybox."
+        raise BadInput(f"the keyring {path} holds no OpenPGP public keys", hint)
     return path
+
+
+def _as_apt_reads(keys: bytes) -> tuple[str, bytes]:
+    """apt goes by a keyring's suffix, and its reader of armour takes no text around the blocks."""
+    if keys.startswith(_KEY_PACKET):
+        return "archive.gpg", keys
+    blocks = re.findall(_ARMOUR + rb".*?-----END PGP PUBLIC KEY BLOCK-----", keys, re.DOTALL)
+    return "archive.asc", b"".join(line.strip() + b"\n" for block in blocks for line in block.splitlines())
 
 
 @functools.cache
@@ -76,19 +97,26 @@ class Archive:
             raise BadInput(f"{suite!r} is not a Debian suite", "Use a name such as bookworm or sid.")
         keys = keyring()
         self.suite = suite
-        self.state = cache.root() / "apt" / f"{suite}-{cache.key({'mirrors': mirrors()})}"
+        public = [split_login(mirror)[0] for mirror in mirrors()]
+        self.state = cache.root() / "apt" / f"{suite}-{cache.key({'mirrors': public})}"
         self.env = {"APT_CONFIG": str(self.state / "apt.conf")}
         with cache.locked(self.state):
             stamp = self.state / "updated"
+            self._configure(keys, stamp, public)
             if not stamp.exists() or time.time() - stamp.stat().st_mtime > _INDEX_LIFETIME:
-                self._configure(keys)
                 self._update(stamp)
 
-    def _configure(self, keys: Path) -> None:
+    def _configure(self, keys: Path, stamp: Path, public: Sequence[str]) -> None:
+        """On every run, since the cache may have been moved or the keyring changed."""
         for folder in ("lists/partial", "archives/partial", "empty", "keys"):
             (self.state / folder).mkdir(parents=True, exist_ok=True)
-        (self.state / "status").touch()
-        (self.state / "keys" / f"archive{keys.suffix}").write_bytes(keys.read_bytes())
+        (self.state / "status").open("a").close()
+        name, content = _as_apt_reads(keys.read_bytes())
+        for other in (self.state / "keys").iterdir():
+            if other.name != name:
+                other.unlink()
+        if _renew(self.state / "keys" / name, content):
+            stamp.unlink(missing_ok=True)
         paths = {
             "Dir::Etc": "empty",
             "Dir::Etc::Parts": "empty",
@@ -109,21 +137,34 @@ class Archive:
             "Acquire::Retries": "2",
             "Debug::NoLocking": "true",
         }
-        proxies = process.output(["apt-config", "dump", "Acquire::http", "Acquire::https"])
         lines = "".join(f'{name} "{value}";\n' for name, value in settings.items())
-        (self.state / "apt.conf").write_text(proxies + lines)
+        _renew(self.state / "apt.conf", lines.encode())
+        _renew(self.state / "sources.list", self._sources(*public).encode())
 
-    def _update(self, stamp: Path) -> None:
-        say(f"Reading Debian's {self.suite} index")
-        main, security = mirrors()
+    def _sources(self, main: str, security: str) -> str:
         sources = [(main, self.suite)]
         if "-" not in self.suite and self.suite not in ("sid", "unstable", "experimental"):
             sources += [(main, f"{self.suite}-updates"), (security, f"{self.suite}-security")]
-        lines = (f"deb {uri} {suite} main non-free-firmware\n" for uri, suite in sources)
-        (self.state / "sources.list").write_text("".join(lines))
+        return "".join(f"deb {uri} {suite} main non-free-firmware\n" for uri, suite in sources)
+
+    def _online(self, arguments: Sequence[str], hint: str, folder: Path | None = None) -> None:
+        """Run apt-get with the mirrors' credentials and the host's proxies, which no file on disk gets."""
+        proxies = process.output(["apt-config", "dump", "Acquire::http", "Acquire::https"])
+        with _in_memory(self._sources(*mirrors())) as sources, _in_memory(proxies) as settings:
+            options = [
+                f"--config-file=/proc/self/fd/{settings}",
+                f"-oDir::Etc::SourceList=/proc/self/fd/{sources}",
+            ]
+            command = ["apt-get", *options, *arguments]
+            process.run(command, cwd=folder, env=self.env, hint=hint, pass_fds=(sources, settings))
+
+    def _update(self, stamp: Path) -> None:
+        say(f"Reading Debian's {self.suite} index")
         try:
-            process.run(["apt-get", "update", "--error-on=any"], env=self.env, hint=_NETWORK_HINT)
+            self._online(["update", "--error-on=any"], _NETWORK_HINT)
         except Failure as failure:
+            if re.search("NO_PUBKEY|EXPKEYSIG|Missing key", str(failure)):
+                failure.hint = _KEYRING_HINT
             if not any(self.state.glob(f"lists/*_{self.suite}_main_binary-amd64_Packages*")):
                 raise
             warn(f"the {self.suite} index is old or lacks its updates, because {failure}")
@@ -179,8 +220,24 @@ class Archive:
             others = f" and {len(packages) - 1} more" if len(packages) > 1 else ""
             say(f"Downloading {largest.name} {largest.version}{others} ({size(total)})")
         hint = f"{_NETWORK_HINT} If the archive has moved on, delete {self.state / 'updated'}."
-        command = ["apt-get", "download", *(f"{package.name}={package.version}" for package in packages)]
-        process.run(command, cwd=folder, env=self.env, hint=hint)
+        self._online(
+            ["download", *(f"{package.name}={package.version}" for package in packages)], hint, folder
+        )
+
+
+def _renew(path: Path, content: bytes) -> bool:
+    """Returns whether it held anything else."""
+    if stale := not path.exists() or path.read_bytes() != content:
+        files.replace(path, [content])
+    return stale
+
+
+@contextlib.contextmanager
+def _in_memory(text: str) -> Iterator[int]:
+    with open(os.memfd_create("apt"), "w") as file:
+        file.write(text)
+        file.flush()
+        yield file.fileno()
 
 
 def _parse(stanza: str) -> Package:
