@@ -15,14 +15,14 @@ from kmatrix.host.errors import blame
 from kmatrix.kernels import kbuild, misses, progress
 from kmatrix.kernels.bzimage import read_header
 from kmatrix.kernels.config import quote, read_config, unquote
-from kmatrix.kernels.configure import configure, recipe
+from kmatrix.kernels.configure import Recipe, configure, recipe
 from kmatrix.kernels.kbuild import Kbuild
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.requests import Request, request
 from kmatrix.kernels.sources import Tree, source_tree
 from kmatrix.kernels.stored import index_modules, stored_kernel
 from kmatrix.plan import switches
-from kmatrix.plan.kernel_spec import Toolchain
+from kmatrix.plan.kernel_spec import FRAGMENTS, KernelSpec, Toolchain
 from kmatrix.plan.model import Build, Matrix
 
 INSECURE = "-insecure"
@@ -30,11 +30,13 @@ INSECURE = "-insecure"
 
 @dataclass(frozen=True)
 class Job:
-    """A build whose .config is settled."""
+    """A build whose .config is settled. A `packaged` one has its own objects, as its options are others."""
 
     build: Build
     tree: Tree
+    toolchain: Toolchain
     config: Path
+    packaged: bool = False
 
     @property
     def name(self) -> str:
@@ -49,14 +51,14 @@ class Job:
         """All that the result depends on."""
         return {
             "source": self.tree.identity,
-            "toolchain": kbuild.identity(_toolchain(self.build)),
+            "toolchain": kbuild.identity(self.toolchain),
             "config": {f"CONFIG_{name}": value for name, value in self.options.items() if value != "n"},
         }
 
     @contextlib.contextmanager
     def made(self, targets: Sequence[str], env: Mapping[str, str]) -> Iterator[Kbuild]:
         """Make the targets among objects that are kept, so that the next compile starts from them."""
-        spec, toolchain = self.build.kernel, _toolchain(self.build)
+        spec, toolchain = self.build.kernel, self.toolchain
         lineage = {
             "name": spec.name,
             "tree": str(self.tree.path),
@@ -64,6 +66,7 @@ class Job:
             "config": str(spec.config),
             "removed": self.build.removed,
             "variant": self.build.variants[0] if self.build.kconfig else "",
+            **({"for": "packages"} if self.packaged and spec.config not in FRAGMENTS else {}),
         }
         with blame(self.name), cache.workspace("objects", lineage) as folder:
             make = Kbuild(self.tree.path, folder / "build", toolchain, folder / "build.log")
@@ -88,48 +91,61 @@ def _name(build: Build) -> str:
     return f"{build.kernel.name}/{build.variants[0]}" + (f" (and {more} more)" if more else "")
 
 
-def _toolchain(build: Build) -> Toolchain:
-    return kbuild.with_tools(build.kernel.toolchain, (*build.kernel.kconfig, *build.kconfig))
-
-
 @contextlib.contextmanager
-def configured(matrix: Matrix) -> Iterator[dict[Build, Job]]:
-    """Every build of the matrix, checked. Each tree is read once, so its builds share one state of it."""
+def source_trees(matrix: Matrix) -> Iterator[dict[KernelSpec, Tree]]:
+    """Each tree is read once, so its builds share one state of it."""
     with contextlib.ExitStack() as held:
         trees = {}
         # In the order of their names, so that two runs cannot each wait for the other's tree.
         for spec in sorted({build.kernel for build in matrix.builds}, key=lambda spec: spec.name):
             with blame(f"kernels.{spec.name}"):
                 trees[spec] = held.enter_context(source_tree(spec))
-        yield {build: job_for(matrix, build, trees[build.kernel]) for build in matrix.builds}
+        yield trees
 
 
-def job_for(matrix: Matrix, build: Build, tree: Tree, extra: Sequence[Request] = ()) -> Job:
-    """`extra` has the last word."""
-    spec, toolchain, symbols = build.kernel, _toolchain(build), tree.symbols
+@contextlib.contextmanager
+def configured(matrix: Matrix) -> Iterator[dict[Build, Job]]:
+    """Every build of the matrix as a sweep needs it, checked."""
+    with source_trees(matrix) as trees:
+        yield {build: _for_sweep(matrix, build, trees[build.kernel]) for build in matrix.builds}
+
+
+def _for_sweep(matrix: Matrix, build: Build, tree: Tree) -> Job:
+    spec = build.kernel
+    toolchain = kbuild.with_tools(spec.toolchain, (*spec.kconfig, *build.kconfig))
+    with blame(_name(build)):
+        job, changes = settled(build, tree, toolchain, recipe_for(matrix, build, tree))
+    if changes:
+        _say_once(textwrap.fill(f"{spec.name}: changed in {spec.config} for the sweep: {changes}", 110))
+    return job
+
+
+def recipe_for(matrix: Matrix, build: Build, tree: Tree) -> Recipe:
+    spec, symbols = build.kernel, tree.symbols
+    asked = [request(line, f"kernels.{spec.name}.kconfig") for line in spec.kconfig]
+    asked += [request(*line) for line in switches.kconfig_for(build, matrix.table, symbols)]
+    wanted = recipe(spec.config, asked, symbols, switches.symbols(matrix.table))
+    if not build.removed:
+        return wanted
+    local = unquote(wanted.value("LOCALVERSION")).removesuffix(INSECURE) + INSECURE
+    return wanted.plus([Request("LOCALVERSION", quote(local), "compile_out")])
+
+
+def settled(build: Build, tree: Tree, toolchain: Toolchain, wanted: Recipe) -> tuple[Job, str]:
+    """The job with its checked .config, and what the recipe's needs changed in the user's own."""
 
     def make(entry: Path) -> None:
         with cache.workspace("objects", {"name": "Kconfig", "tree": str(tree.path)}) as folder:
             say(f"Configuring {_name(build)}")
             configurer = Kbuild(tree.path, folder / "build", toolchain, folder / "configure.log")
             configurer.log.write_text("")
-            (entry / "changes").write_text(", ".join(configure(configurer, wanted, symbols)))
+            (entry / "changes").write_text(", ".join(configure(configurer, wanted, tree.symbols)))
             shutil.copyfile(configurer.objects / ".config", entry / "config")
 
-    with blame(_name(build)):
-        asked = [request(line, f"kernels.{spec.name}.kconfig") for line in spec.kconfig]
-        asked += [request(*line) for line in switches.kconfig_for(build, matrix.table, symbols)]
-        wanted = recipe(spec.config, asked, symbols, switches.symbols(matrix.table))
-        if build.removed:
-            local = unquote(wanted.value("LOCALVERSION")).removesuffix(INSECURE) + INSECURE
-            wanted = wanted.plus([Request("LOCALVERSION", quote(local), "compile_out")])
-        wanted = wanted.plus(extra)
-        inputs = {"source": tree.identity, "toolchain": kbuild.identity(toolchain), **asdict(wanted)}
-        inputs["recipe"] = cache.recipe(configure.__code__.co_filename, request.__code__.co_filename)
-        entry = cache.cached("configs", inputs, make, name=_name(build))
-    if (changes := (entry / "changes").read_text()) and not extra:
-        _say_once(textwrap.fill(f"{spec.name}: changed in {spec.config} for the sweep: {changes}", 110))
-    return Job(build, tree, entry / "config")
+    inputs = {"source": tree.identity, "toolchain": kbuild.identity(toolchain), **asdict(wanted)}
+    inputs["recipe"] = cache.recipe(configure.__code__.co_filename, request.__code__.co_filename)
+    entry = cache.cached("configs", inputs, make, name=_name(build))
+    return Job(build, tree, toolchain, entry / "config"), (entry / "changes").read_text()
 
 
 _say_once = functools.cache(say)

@@ -8,6 +8,7 @@ from pathlib import Path
 from kmatrix.host.errors import BadInput
 
 _SETUP_LIMIT = 0x10000
+_UNAME_LIMIT = 64
 _HINT = "Give an x86-64 kernel such as arch/x86/boot/bzImage or /boot/vmlinuz-RELEASE, not vmlinux."
 
 
@@ -36,4 +37,5 @@ def read_header(image: Path) -> Header:
     banner = re.fullmatch(r"(\d[^\s/]*) \(.*?\) (#.*)", text)
     if not banner:
         raise BadInput(f"{image} does not name its release", _HINT)
-    return Header(banner[1], banner[2], slice(start, start + length))
+    version = banner[2].encode()[:_UNAME_LIMIT].decode(errors="replace")
+    return Header(banner[1], version, slice(start, start + length))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from kmatrix.formats.mitigations import ALL
+from kmatrix.formats.secrets import masked
 from kmatrix.kernels.builds import INSECURE
 from kmatrix.plan import cmdline, switches
 from kmatrix.plan.model import Cell
@@ -44,7 +45,7 @@ class Flavour:
                 " Use it only where all code is trusted.",
                 f"Off: {'; '.join(self.off)}.",
             ]
-        paragraphs.append(f"Built-in parameters: {' '.join(self.parameters) or 'none'}")
+        paragraphs.append(f"Built-in parameters: {masked(' '.join(self.parameters)) or 'none'}")
         wrapped = (
             textwrap.fill(p, 78, initial_indent=" ", subsequent_indent=" ", break_on_hyphens=False)
             for p in paragraphs

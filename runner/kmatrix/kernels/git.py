@@ -7,6 +7,8 @@ from pathlib import Path
 from kmatrix.host import cache, process
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, Failure
+from kmatrix.host.urls import with_login
+from kmatrix.plan.kernel_spec import Git
 
 # Reading a user's repository must not refresh its index, and nothing may wait for a password.
 _QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
@@ -26,12 +28,13 @@ def _commit(repository: Path, name: str) -> str:
         return ""
 
 
-def check_out(clone: Path, url: str, ref: str) -> str:
-    """Bring `clone/linux` to `ref`, touching only the files that differ. Returns the commit."""
+def check_out(clone: Path, remote: Git) -> str:
+    """Bring `clone/linux` to the ref, touching only the files that differ. Returns the commit."""
+    url, ref = remote.url, remote.ref
     _git(clone, "init", "--quiet", "--bare", "git")
     (clone / "linux").mkdir(exist_ok=True)
     # The caller has the clone to itself, so these were left by a run that was killed.
-    for lock in (clone / "git").glob("*.lock"):
+    for lock in (*(clone / "git").glob("*.lock"), *(clone / "git/refs").rglob("*.lock")):
         lock.unlink()
 
     def git(*arguments: str) -> str:
@@ -44,14 +47,19 @@ def check_out(clone: Path, url: str, ref: str) -> str:
     if not commit.startswith(ref):
         say(f"Fetching {ref} from {url}")
         try:
-            git("fetch", "--quiet", "--no-tags", "--depth=1", "--", url, f"+{ref}:{kept}")
+            # A credential helper would be handed the password to keep.
+            settings = ("-c", "credential.helper=") if ":" in remote.login else ()
+            address = with_login(url, remote.login)
+            git(*settings, "fetch", "--quiet", "--no-tags", "--depth=1", "--", address, f"+{ref}:{kept}")
         except Failure as failure:
             if "find remote ref" in str(failure) or "not our ref" in str(failure):
                 hint = "Name a branch, a tag or all 40 digits of a commit."
                 raise BadInput(f"{url} has no {ref}", hint) from None
             if not _commit(clone / "git", kept):
-                raise Failure(str(failure), "Check the address and the network.") from None
+                raise Failure(str(failure), "Check the address, its credentials and the network.") from None
             warn(f"{ref} is used as it was last fetched, because {failure}")
+        finally:
+            (clone / "git/FETCH_HEAD").unlink(missing_ok=True)  # it holds the address
         commit = _commit(clone / "git", kept)
     git("read-tree", "--reset", "-u", commit)
     return commit

@@ -23,12 +23,12 @@ _FIXED = {
     "ZERO_AR_DATE": "1",
 }
 # Their versions are written into the configuration, and so into the kernel, even where they are not used.
-_ON_REQUEST = {"CONFIG_DEBUG_INFO_BTF=y": "PAHOLE", "CONFIG_RUST=y": "RUSTC"}
+ON_REQUEST = {"CONFIG_DEBUG_INFO_BTF=y": "PAHOLE", "CONFIG_RUST=y": "RUSTC"}
 
 
 def with_tools(toolchain: Toolchain, kconfig: Collection[str]) -> Toolchain:
     """The toolchain, with the further programs that these options need."""
-    tools = {variable: variable.lower() for line, variable in _ON_REQUEST.items() if line in kconfig}
+    tools = {variable: variable.lower() for line, variable in ON_REQUEST.items() if line in kconfig}
     return replace(toolchain, make=tuple(sorted((tools | dict(toolchain.make)).items())))
 
 
@@ -70,7 +70,7 @@ def identity(toolchain: Toolchain) -> dict[str, str]:
     linker = _find(toolchain, dict(toolchain.make).get("LD") or _program(toolchain, "ld", "ld.lld"))
     # gcc is only a driver, and two builds of one version differ in the program behind it.
     proper = Path(process.output([compiler, "-print-prog-name=cc1"]).strip())
-    tools = [_find(toolchain, value) for name, value in toolchain.make if name in _ON_REQUEST.values()]
+    tools = [_find(toolchain, value) for name, value in toolchain.make if name in ON_REQUEST.values()]
     return {
         **{Path(tool).name: _version(tool) for tool in tools},
         "compiler": _version(compiler),
@@ -125,7 +125,7 @@ class Kbuild:
         toolchain = self.toolchain
         # An empty LOCALVERSION keeps Kbuild from adding a + for a repository around the cache.
         variables = {"O": str(self.objects), "ARCH": "x86_64", "LOCALVERSION": ""}
-        variables |= dict.fromkeys(_ON_REQUEST.values(), "false") | dict(toolchain.make)
+        variables |= dict.fromkeys(ON_REQUEST.values(), "false") | dict(toolchain.make)
         if toolchain.llvm:
             variables["LLVM"] = toolchain.llvm
         if wrapper := toolchain.wrapper.split():

@@ -1,29 +1,45 @@
 """Release tarballs from kernel.org, checked against the checksums that it publishes beside them."""
 
+import base64
 import http.client
 import os
 import re
 import shutil
 import urllib.error
+import urllib.parse
 import urllib.request
 from pathlib import Path
 
 from kmatrix.host import cache
 from kmatrix.host.console import say
 from kmatrix.host.errors import BadInput, Failure
+from kmatrix.host.urls import split_login
 
 _SITE = "https://cdn.kernel.org/pub/linux/kernel"
 _HINT = "Check the network, or name a mirror of pub/linux/kernel in KMATRIX_KERNEL_ORG."
 
 
+def _site() -> tuple[str, str]:
+    return split_login(os.environ.get("KMATRIX_KERNEL_ORG") or _SITE)
+
+
 def _address(version: str, name: str) -> str:
-    site = os.environ.get("KMATRIX_KERNEL_ORG") or _SITE
+    site, _ = _site()
     return f"{site.rstrip('/')}/v{version.partition('.')[0]}.x/{name}"
+
+
+def _request(address: str) -> urllib.request.Request:
+    """urllib takes no credentials from a URL. They are not sent on to where a mirror redirects."""
+    request, (_, login) = urllib.request.Request(address), _site()
+    if login:
+        pair = urllib.parse.unquote_to_bytes(login if ":" in login else f"{login}:")
+        request.add_unredirected_header("Authorization", f"Basic {base64.b64encode(pair).decode()}")
+    return request
 
 
 def _fetch(address: str, target: Path) -> None:
     try:
-        with urllib.request.urlopen(address, timeout=60) as response, target.open("wb") as file:
+        with urllib.request.urlopen(_request(address), timeout=60) as response, target.open("wb") as file:
             shutil.copyfileobj(response, file)
     except (OSError, ValueError, http.client.HTTPException) as error:
         if isinstance(error, urllib.error.HTTPError) and error.code == 404:

@@ -2,16 +2,13 @@
 
 import json
 import os
-import re
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
-from kmatrix.host import cache, process
-from kmatrix.host.errors import BadInput
-from kmatrix.host.files import replace
-
-_NAMED = re.compile(rb"^(?:---|\+\+\+|diff --git) [^/\s]+/(\S+)", re.MULTILINE)
+from kmatrix.host import cache
+from kmatrix.host.files import remove_tree, replace
+from kmatrix.kernels.patches import apply, named_files
 
 
 def walk(folder: Path) -> list[str]:
@@ -24,9 +21,12 @@ def walk(folder: Path) -> list[str]:
     ]
 
 
-def update(copy: Path, source: Path, names: Sequence[str], patches: Sequence[Path]) -> str:
-    """Make `copy/linux` hold these files of `source`, patched. Returns a digest of the result."""
-    files = _patched({name: source / name for name in names}, patches, copy / "patched")
+def update(copy: Path, source: Path, names: Sequence[str], patches: Sequence[Path]) -> tuple[str, list[str]]:
+    """Make `copy/linux` hold these files of `source`, patched.
+
+    Returns a digest of the result, and the hunks that needed fuzz.
+    """
+    files, fuzzy = _patched({name: source / name for name in names}, patches, copy / "patched")
     wanted = {name: _state(path) for name, path in files.items()}
     record, tree = copy / "files.json", copy / "linux"
     present: dict[str, str] = json.loads(record.read_text()) if record.exists() else {}
@@ -39,7 +39,7 @@ def update(copy: Path, source: Path, names: Sequence[str], patches: Sequence[Pat
         for name in filter(wanted.__contains__, stale):
             _copy(files[name], tree / name)
         _write(record, wanted)
-    return cache.key(wanted)
+    return cache.key(wanted), fuzzy
 
 
 def _state(path: Path) -> str:
@@ -61,18 +61,13 @@ def _write(record: Path, states: dict[str, str]) -> None:
     replace(record, [json.dumps(states).encode()])
 
 
-def _patched(files: dict[str, Path], patches: Sequence[Path], stage: Path) -> dict[str, Path]:
+def _patched(
+    files: dict[str, Path], patches: Sequence[Path], stage: Path
+) -> tuple[dict[str, Path], list[str]]:
     """`files`, with those that the patches name replaced by patched copies in `stage`."""
-    shutil.rmtree(stage, ignore_errors=True)
+    remove_tree(stage)
     stage.mkdir()
-    named = {os.fsdecode(name) for patch in patches for name in _NAMED.findall(patch.read_bytes())}
-    for name in named & files.keys():
+    for name in named_files(patches) & files.keys():
         _copy(files.pop(name), stage / name)
-    for patch in patches:
-        options = ["--strip=1", "--force", "--no-backup-if-mismatch", "--reject-file=-"]
-        result = process.run(["patch", *options, "--input", patch], cwd=stage, check=False)
-        if result.returncode:
-            said = (result.stdout + result.stderr).decode(errors="replace").strip().splitlines()
-            hint = "Patches are applied in order with -p1. Rebase it, or drop it if the tree has it."
-            raise BadInput("\n  ".join([f"{patch} does not apply:", *said[-12:]]), hint)
-    return files | {name: stage / name for name in walk(stage)}
+    fuzzy = [f"{patch.name}: {hunk}" for patch in patches for hunk in apply(patch, stage)]
+    return files | {name: stage / name for name in walk(stage)}, fuzzy

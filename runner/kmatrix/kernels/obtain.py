@@ -1,6 +1,7 @@
 """Every kernel of a matrix."""
 
 from kmatrix.host.errors import blame
+from kmatrix.kernels import needs
 from kmatrix.kernels.builds import compile_kernel, configured
 from kmatrix.kernels.config import read_config
 from kmatrix.kernels.kernel import Kernel
@@ -14,10 +15,18 @@ def obtain(matrix: Matrix) -> dict[str, Kernel]:
     specs = dict.fromkeys(cell.kernel for cell in matrix.cells if cell.kernel.ready_made)
     binaries = {spec: ready_made(spec) for spec in specs}
     known = {spec: read_config(kernel.config) for spec, kernel in binaries.items() if kernel.config}
+    packed = list(filter(needs.needs_pack, matrix.workloads))
+    for spec, options in known.items():
+        needs.check_packs(binaries[spec].release, options, packed)
+    if matrix.settings.modules and matrix.launcher.ready_made and matrix.launcher not in binaries:
+        binaries[matrix.launcher] = ready_made(matrix.launcher)
     with configured(matrix) as jobs:
+        for job in jobs.values():
+            needs.check_packs(job.name, job.options, packed)
+        needs.check_modules(matrix.settings.modules, binaries.values(), jobs.values())
         for cell in matrix.cells:
-            options = jobs[cell.build].options if cell.build else known.get(cell.kernel)
+            config = jobs[cell.build].options if cell.build else known.get(cell.kernel)
             with blame(cell.name):
-                switches.parameters_for(cell.variant, matrix.table, options)
+                switches.parameters_for(cell.variant, matrix.table, config)
         compiled = {build: compile_kernel(job) for build, job in jobs.items()}
     return {cell.name: compiled[cell.build] if cell.build else binaries[cell.kernel] for cell in matrix.cells}

@@ -3,14 +3,17 @@
 import re
 import shutil
 import tempfile
+import textwrap
 from pathlib import Path
 
 from kmatrix.host import cache, process
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, Failure, blame
-from kmatrix.kernels.builds import INSECURE, Job, configured, job_for
+from kmatrix.kernels.builds import INSECURE, Job, source_trees
 from kmatrix.kernels.config import quote, unquote
 from kmatrix.kernels.flavours import Flavour, flavour, lacking
+from kmatrix.kernels.install_notice import add_notice
+from kmatrix.kernels.package_config import package_job
 from kmatrix.kernels.repository import Repository
 from kmatrix.kernels.requests import Request
 from kmatrix.plan.model import Cell, Matrix
@@ -28,19 +31,24 @@ def publish(matrix: Matrix, folder: Path, key: str | None) -> list[str]:
     repository = Repository(folder, key)
     with (
         cache.locked(cache.root() / "repositories" / cache.key({"path": str(folder.resolve())})),
-        configured(matrix) as jobs,
+        source_trees(matrix) as trees,
     ):
         planned: dict[str, tuple[Cell, Flavour, Job]] = {}
         for cell in matrix.cells:
             if cell.build:
+                plain, _ = package_job(matrix, cell, trees[cell.kernel])
                 with blame(cell.name):
-                    kind = flavour(cell, matrix.table, jobs[cell.build].options)
+                    kind = flavour(cell, matrix.table, plain.options)
                 if kind.name in planned:
                     other = planned[kind.name][0].name
                     raise BadInput(
                         f"{other} and {cell.name} would both be packaged as {kind.name}", "Rename one."
                     )
-                planned[kind.name] = cell, kind, _with_flavour(matrix, jobs[cell.build], kind)
+                job, differences = package_job(matrix, cell, plain.tree, _flavour_options(plain, kind))
+                if differences:
+                    say(f"{cell.name} differs from the configuration {cell.kernel.config} in")
+                    say(textwrap.indent(differences, "  "))
+                planned[kind.name] = cell, kind, job
         for name, needs in {
             cell.kernel.name: lacking(job.options) for cell, _, job in planned.values()
         }.items():
@@ -50,7 +58,7 @@ def publish(matrix: Matrix, folder: Path, key: str | None) -> list[str]:
                     f' {", ".join(needs)}. Start from your distribution\'s with config = "host".'
                 )
         for cell, kind, job in planned.values():
-            inputs = cache.key({**job.manifest, "off": kind.off})
+            inputs = cache.key({**job.manifest, "off": kind.off, **({"notice": True} if kind.off else {})})
             if repository.newest(_metapackage("image", kind)).get(_INPUTS) == inputs:
                 say(f"{cell.name} is up to date in {folder}")
             else:
@@ -63,7 +71,7 @@ def _metapackage(part: str, kind: Flavour) -> str:
     return f"linux-{part}-kmatrix-{kind.name}"
 
 
-def _with_flavour(matrix: Matrix, job: Job, kind: Flavour) -> Job:
+def _flavour_options(job: Job, kind: Flavour) -> list[Request]:
     def text(name: str) -> str:
         return unquote(job.options.get(name, ""))
 
@@ -73,16 +81,13 @@ def _with_flavour(matrix: Matrix, job: Job, kind: Flavour) -> Job:
             f"It comes from CONFIG_LOCALVERSION and the cell's name: at most {_LONGEST_NAME} of a-z 0-9 . + -"
         )
         raise BadInput(f"{job.name}: a package's name cannot end in {local}", hint)
-    # Kbuild makes a headers package only of a kernel that can load modules.
-    options = {"LOCALVERSION": quote(local), "MODULES": "y"}
+    options = {"LOCALVERSION": quote(local)}
     if kind.parameters:
         options |= {
             "CMDLINE_BOOL": "y",
             "CMDLINE": quote(" ".join([text("CMDLINE"), *kind.parameters]).strip()),
         }
-    return job_for(
-        matrix, job.build, job.tree, [Request(*option, "its package") for option in options.items()]
-    )
+    return [Request(*option, "its package") for option in options.items()]
 
 
 def _package(job: Job, kind: Flavour, inputs: str, repository: Repository) -> None:
@@ -94,6 +99,8 @@ def _package(job: Job, kind: Flavour, inputs: str, repository: Repository) -> No
         "KDEB_CHANGELOG_DIST": "unstable",
         "KDEB_COMPRESS": "none",
         "KBUILD_VERBOSE": "0",
+        # The package of debugging symbols takes gigabytes, and is not published.
+        "DEB_BUILD_PROFILES": "pkg.linux-upstream.nokerneldbg",
     }
     with (
         job.made(["bindeb-pkg"], env) as make,
@@ -104,13 +111,16 @@ def _package(job: Job, kind: Flavour, inputs: str, repository: Repository) -> No
             made.rename(Path(scratch, made.name))
         release = (make.objects / "include/config/kernel.release").read_text().strip()
         root = Path(scratch, "root")
-        for part in ("headers", "image"):  # the image's metapackage last, as it marks the cell as done
+        # Headers serve only to build modules. The image's metapackage is last, as it marks the cell as done.
+        for part in ("headers", "image") if job.options.get("MODULES") == "y" else ("image",):
             name = f"linux-{part}-{release}"
             if not Path(scratch, f"{name}_{version}_amd64.deb").exists():
                 raise Failure(f"Kbuild made no {name}", f"Its log is {make.log}")
             process.run(["dpkg-deb", "--raw-extract", Path(scratch, f"{name}_{version}_amd64.deb"), root])
             control = re.sub(r"(?m)^Description:.*\n(?: .*\n)*", "", (root / "DEBIAN/control").read_text())
             control = f"{control.strip()}\nDescription: {kind.description(f'Linux {release}, {part}')}\n"
+            if part == "image" and kind.off:
+                add_notice(root, release)
             _seal(root, control, f"{name}_{version}", repository)
             fields = {
                 "Package": _metapackage(part, kind),

@@ -3,15 +3,17 @@
 import email
 import gzip
 import os
+import tempfile
 import time
 from pathlib import Path
 
 from kmatrix.host import process, programs
 from kmatrix.host.errors import BadInput
-from kmatrix.host.files import replace
+from kmatrix.host.files import replace, replace_together
 
 KEY_FILE = "key.asc"
 _SIGNATURES = ("InRelease", "Release.gpg")
+_INDEXES = ("Release", "Packages", "Packages.gz", *_SIGNATURES)
 _PINENTRY = ("GPG_TTY", "TERM", "DISPLAY", "WAYLAND_DISPLAY", "DBUS_SESSION_BUS_ADDRESS")
 
 
@@ -23,6 +25,9 @@ class Repository:
         programs.find("apt-ftparchive")
         if folder.exists() and not folder.is_dir():
             raise BadInput(f"{folder} is not a folder")
+        release = folder / "Release"
+        if not (release.is_file() and b"Origin: kmatrix" in release.read_bytes().splitlines()):
+            self._refuse(*_INDEXES)
         if key is None and (folder / "InRelease").exists():
             hint = f"Give its key with --sign, or delete {' and '.join(_SIGNATURES)} there."
             raise BadInput(f"{folder} is signed, and apt refuses a repository that no longer is", hint)
@@ -31,7 +36,20 @@ class Repository:
             if not key.strip() or listing.returncode:
                 hint = "Give a fingerprint or address from `gpg --list-secret-keys`; import a key file first."
                 raise BadInput(f"gpg has no secret key {key!r}", hint)
+            exported = folder / KEY_FILE
+            if (
+                exported.is_file()
+                and not (folder / "InRelease").exists()
+                and exported.read_bytes() != _export(key)
+            ):
+                self._refuse(KEY_FILE)
         self.folder.mkdir(parents=True, exist_ok=True)
+
+    def _refuse(self, *names: str) -> None:
+        for path in (self.folder / name for name in names):
+            if os.path.lexists(path):
+                hint = "Move it away, or give the packages a folder of their own."
+                raise BadInput(f"{path} was not written by kmatrix, and would be replaced", hint)
 
     def newest(self, package: str) -> dict[str, str]:
         """The control fields of the metapackage's highest version, if there is one."""
@@ -50,19 +68,26 @@ class Repository:
         replace(self.folder / name, [content])
 
     def index(self) -> None:
+        """All of the index or none: apt refuses a repository whose Release does not match its Packages."""
         packages = process.run(["apt-ftparchive", "packages", "."], cwd=self.folder).stdout
-        self.add("Packages", packages)
-        self.add("Packages.gz", gzip.compress(packages, mtime=0))
+        lists = {"Packages": packages, "Packages.gz": gzip.compress(packages, mtime=0)}
         settings = ("Origin=kmatrix", "Label=kmatrix", "Default-Patterns=false", "Patterns::=Packages*")
         options = [f"-oAPT::FTPArchive::Release::{setting}" for setting in settings]
-        release = process.run(["apt-ftparchive", *options, "release", "."], cwd=self.folder).stdout
-        files = {"Release": release}
+        with tempfile.TemporaryDirectory() as stage:
+            for name, content in lists.items():
+                replace(Path(stage, name), [content])
+            release = process.run(["apt-ftparchive", *options, "release", "."], cwd=Path(stage)).stdout
+        # Release first, since it shows the next run that the others are ours.
+        files = {"Release": release, **lists}
         if self.key:
             gpg = ["gpg", "--armor", "--digest-algo=SHA512", f"--local-user={self.key}"]
             env = {name: os.environ[name] for name in _PINENTRY if name in os.environ}
             hint = "The packages are there. Unlock the key in gpg-agent and run this again."
             for name, action in zip(_SIGNATURES, ("--clearsign", "--detach-sign"), strict=True):
                 files[name] = process.run([*gpg, action], feed=release, env=env, hint=hint).stdout
-            files[KEY_FILE] = process.run(["gpg", "--armor", "--export", "--", self.key]).stdout
-        for name, content in files.items():
-            self.add(name, content)
+            files[KEY_FILE] = _export(self.key)
+        replace_together({self.folder / name: [content] for name, content in files.items()})
+
+
+def _export(key: str) -> bytes:
+    return process.run(["gpg", "--armor", "--export", "--", key]).stdout

@@ -2,14 +2,14 @@
 
 import contextlib
 import functools
-import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from kmatrix.host import cache, debian, process
-from kmatrix.host.console import say
+from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, Failure
+from kmatrix.host.files import make_writable, remove_tree
 from kmatrix.kernels import git, kernel_org, mirror
 from kmatrix.kernels.kconfig import Symbol, read_symbols
 from kmatrix.plan.kernel_spec import DebianPackage, Folder, Git, KernelOrg, KernelSpec, Tarball
@@ -40,18 +40,21 @@ def source_tree(spec: KernelSpec) -> Iterator[Tree]:
             return
         with cache.workspace("copies", {"name": spec.name, "of": str(tree.path)}) as copy:
             files = git.own_files(tree.path) if isinstance(spec.source, Folder) else mirror.walk(tree.path)
-            digest = mirror.update(copy, tree.path, files, spec.patches)
+            digest, fuzzy = mirror.update(copy, tree.path, files, spec.patches)
+            for hunk in fuzzy:
+                warn(f"kernels.{spec.name}: applied {hunk}. Check its place in {copy / 'linux'}")
             patches = ", ".join(f"{p.name} {cache.file_digest(p)[:16]}" for p in spec.patches)
             named = {"files": digest, **({"patches": patches} if patches else {})}
-            yield Tree(copy / "linux", tree.identity | named, tree.origin | named)
+            fuzz = {"fuzz": ", ".join(fuzzy)} if fuzzy else {}
+            yield Tree(copy / "linux", tree.identity | named, tree.origin | named | fuzz)
 
 
 @contextlib.contextmanager
 def _unpatched(spec: KernelSpec) -> Iterator[Tree]:
     match spec.source:
-        case Git(url, ref):
+        case Git(url, ref) as remote:
             with cache.workspace("clones", {"name": spec.name, "url": url}) as clone:
-                commit = {"commit": git.check_out(clone, url, ref)}
+                commit = {"commit": git.check_out(clone, remote)}
                 _check_tree(clone / "linux", f"{ref} of {url}")
                 yield Tree(clone / "linux", commit, commit)
             return
@@ -97,11 +100,12 @@ def _unpacked(name: str, digest: str, tarball: Callable[[Path], Path]) -> Tree:
             process.run(["tar", "--extract", "--no-same-owner", "--file", path.absolute()], cwd=top)
         except Failure as failure:
             raise BadInput(f"{name} cannot be unpacked: {failure}", failure.hint) from None
+        make_writable(top)
         found = next((p.parents[2] for p in top.glob("*/arch/x86/Kconfig")), top)
         _check_tree(found, name)
         found.rename(entry / "linux")
         for folder in (scratch, top):
-            shutil.rmtree(folder, ignore_errors=True)
+            remove_tree(folder)
 
     entry = cache.cached("trees", {"name": name, "sha256": digest}, unpack)
     return Tree(entry / "linux", {"sha256": digest}, {"sha256": digest})

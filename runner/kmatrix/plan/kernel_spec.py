@@ -1,12 +1,13 @@
 """A `[kernels.NAME]` table, checked. Nothing is downloaded or unpacked here."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict, Field
 
 from kmatrix.host.errors import BadInput, suggest
+from kmatrix.host.urls import split_login
 from kmatrix.plan.document import shown
 from kmatrix.plan.paths import existing_file, existing_folder, existing_path
 
@@ -65,8 +66,11 @@ class KernelOrg:
 
 @dataclass(frozen=True)
 class Git:
+    """`login` is the secret that stood before the host in `url`. Nothing but the fetch may see it."""
+
     url: str
     ref: str
+    login: str = field(default="", repr=False)
 
 
 @dataclass(frozen=True)
@@ -112,7 +116,7 @@ class Toolchain:
 
 @dataclass(frozen=True)
 class KernelSpec:
-    """One of `source` and `binary` is set. `text` is that value as the matrix gave it."""
+    """One of `source` and `binary` is set. `text` is that value as the matrix gave it, less credentials."""
 
     name: str
     text: str
@@ -139,10 +143,12 @@ def kernel_spec(name: str, table: KernelTable, folder: Path) -> KernelSpec:
         texts = [table.binary] if isinstance(table.binary, str) else table.binary
         spec = KernelSpec(name, ", ".join(texts), binary=_binary(key, texts, table.modules, folder))
     elif table.source is not None and table.binary is None:
+        text, login = split_login(table.source)
+        source = _source(f"{key}.source", text, folder)
         spec = KernelSpec(
             name,
-            table.source,
-            source=_source(f"{key}.source", table.source, folder),
+            text,
+            source=replace(source, login=login) if isinstance(source, Git) else source,
             config=_config(f"{key}.config", "metal" if table.config is None else table.config, folder),
             kconfig=tuple(kconfig_line(f"{key}.kconfig", line) for line in table.kconfig),
             patches=tuple(existing_file(f"{key}.patches", patch, folder) for patch in table.patches),

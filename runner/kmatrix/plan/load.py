@@ -2,6 +2,7 @@
 
 import collections
 import fnmatch
+import functools
 import hashlib
 import json
 import re
@@ -14,6 +15,7 @@ from pydantic import BaseModel
 
 from kmatrix.formats.mitigations import ALL
 from kmatrix.formats.plan import BOOT_LIMIT, MARGIN_LIMIT, Analysis, Settings, Split
+from kmatrix.formats.secrets import without_credentials
 from kmatrix.host.errors import BadInput, blame, suggest
 from kmatrix.plan import cmdline, designs
 from kmatrix.plan.cells import cells_of
@@ -84,8 +86,8 @@ def _matrix(path: Path, text: str) -> Matrix:
     workloads = workload_specs(file.workloads, file.workload, folder, file.quick)
     return Matrix(
         path=path,
-        text=text,
-        seed=_seed(file) if file.seed is None else file.seed,
+        text=_storable(text, file, kernels),
+        seed=_seed(file, kernels) if file.seed is None else file.seed,
         rounds=file.rounds,
         quick=file.quick,
         hosts=tuple(file.hosts),
@@ -188,9 +190,22 @@ def _add_split(file: MatrixFile, baseline: str, common: Variant, variants: _Vari
     return split
 
 
-def _seed(file: MatrixFile) -> int:
-    """The same for two files that differ only in comments, spacing or line endings."""
+def _storable(text: str, file: MatrixFile, kernels: Mapping[str, KernelSpec]) -> str:
+    """Without any URL's credentials. Those of a source are known exactly, whatever characters they hold."""
+    for name, table in file.kernels.items():
+        if table.source:
+            for spelt in (str, json.dumps, functools.partial(json.dumps, ensure_ascii=False)):
+                text = text.replace(spelt(table.source), spelt(kernels[name].text))
+    return without_credentials(text)
+
+
+def _seed(file: MatrixFile, kernels: Mapping[str, KernelSpec]) -> int:
+    """The same for two files that differ only in comments, spacing or line endings.
+
+    It is published, so credentials stay out of it: guesses could be tested against it.
+    """
     content = json.dumps(file.model_dump(exclude_unset=True), sort_keys=True, default=str)
+    content = _storable(content, file, kernels)
     return int.from_bytes(hashlib.sha256(content.encode()).digest()[:4])
 
 

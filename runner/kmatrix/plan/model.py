@@ -55,6 +55,8 @@ class Cell:
 
 @dataclass(frozen=True)
 class Matrix:
+    """`text` is the file as an image stores it: without the credentials of its URLs."""
+
     path: Path
     text: str
     seed: int

@@ -1,3 +1,5 @@
+import gzip
+import lzma
 import subprocess
 
 import pytest
@@ -105,3 +107,97 @@ def test_the_running_kernel(tmp_path, module):
     write(tmp_path / "proc/sys/kernel/version", b"#20-Ubuntu\n")
     with pytest.raises(BadInput, match="is running"):
         running_kernel(tmp_path)
+
+
+def host(root, version, cmdline=""):
+    write(root / "proc/sys/kernel/osrelease", f"{RELEASE}\n".encode())
+    write(root / "proc/sys/kernel/version", f"{version[:64]}\n".encode())
+    write(root / "proc/cmdline", cmdline.encode())
+    write(root / f"boot/vmlinuz-{RELEASE}", bzimage(f"{RELEASE} (a@b) {version}", b"CONFIG_A=y\n"))
+    return running_kernel(root)
+
+
+@pytest.mark.parametrize("length", [64, 80])
+def test_a_version_that_uname_cuts_after_a_space(tmp_path, length):
+    version = "#111~22.04.1-Ubuntu SMP PREEMPT_DYNAMIC Tue Apr 14 17:13:45 UTC 2026"
+    assert host(tmp_path, version[:length]).version == version[:64] == version[:63] + " "
+
+
+def test_the_hosts_secrets_are_not_inherited(tmp_path, capsys):
+    kept = "iommu.passthrough=1 spec_store_bypass_disable=prctl secretmem.enable=0 rd.iscsi.username=me"
+    secret = 'rd.iscsi.password=hunter2 netroot=iscsi:me:hunter2@host::::iqn "api_key=a hunter2"'
+    kernel = host(tmp_path, VERSION, f"{secret} {kept} inst.ks=https://me:hunter2@host/ks")
+    assert kernel.cmdline == tuple(kept.split())
+    said = capsys.readouterr().err
+    assert "rd.iscsi.password" in said and "hunter2" not in said
+
+
+BARE = bzimage(f"{RELEASE} (a@b) {VERSION}", b"")
+FOUND = b"CONFIG_FOUND=y\n"
+MODULES = f"lib/modules/{RELEASE}"
+PLACES = {
+    f"boot/config-{RELEASE}": FOUND,
+    f"boot/config-{RELEASE}.gz": gzip.compress(FOUND),
+    f"{MODULES}/config": FOUND,
+    f"usr/{MODULES}/config": FOUND,
+    f"{MODULES}/build/.config": FOUND,
+    f"usr/src/linux-headers-{RELEASE}/.config": FOUND,
+    f"usr/src/kernels/{RELEASE}/.config": FOUND,
+    f"{MODULES}/kernel/kernel/configs.ko.xz": lzma.compress(b"\x7fELF IKCFG_ST" + gzip.compress(FOUND)),
+}
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_configuration_is_found_where_distributions_keep_it(tmp_path, place):
+    files = {f"boot/vmlinuz-{RELEASE}": BARE, place: PLACES[place]}
+    for name, content in files.items():
+        write(tmp_path / "root" / name, content)
+    debs = [package(tmp_path, f"p{n}", dict([file])) for n, file in enumerate(files.items())]
+    for binary in (debs, f"root/boot/vmlinuz-{RELEASE}"):
+        assert read_config(load(tmp_path, binary).config) == {"FOUND": "y"}
+
+
+@pytest.mark.parametrize(
+    ("image", "place"),
+    [
+        ("bzImage", f"root/{MODULES}/config"),
+        ("bzImage", f"root/boot/config-{RELEASE}"),
+        ("vmlinuz-lts", "config-lts"),
+        (f"other/{RELEASE}/vmlinuz", f"other/{RELEASE}/config"),
+        ("arch/x86/boot/bzImage", ".config"),
+    ],
+)
+def test_a_configuration_is_found_near_a_bare_image_or_its_modules(tmp_path, image, place):
+    write(tmp_path / "include/config/kernel.release", RELEASE.encode())
+    write(tmp_path / f"root/{MODULES}/modules.builtin", b"")
+    write(tmp_path / image, BARE)
+    write(tmp_path / place, FOUND)
+    assert read_config(load(tmp_path, image, modules="root").config) == {"FOUND": "y"}
+
+
+def test_the_images_own_configuration_outranks_a_build_folders(tmp_path):
+    write(tmp_path / "boot/vmlinuz", IMAGE)
+    write(tmp_path / f"{MODULES}/build/.config", FOUND)
+    assert "EMBEDDED_COPY" in read_config(load(tmp_path, "boot/vmlinuz").config)
+
+
+def test_an_image_whose_other_half_is_not_listed(tmp_path, capsys):
+    fields = f"1\nDepends: kmod, linux-modules-{RELEASE}"
+    deb(tmp_path / "image.deb", "linux-image", fields, {f"boot/vmlinuz-{RELEASE}": BARE})
+    with pytest.raises(BadInput, match=f"are in linux-modules-{RELEASE}, which is not listed"):
+        load(tmp_path, "image.deb")
+    write(tmp_path / "bzImage", BARE)
+    assert load(tmp_path, "bzImage").config is None
+    assert "comes without its configuration" in capsys.readouterr().err
+
+
+def test_modules_behind_a_link_are_copied_and_their_changes_seen(tmp_path, module):
+    write(tmp_path / "bzImage", IMAGE)
+    write(tmp_path / "modules/modules.builtin", b"")
+    write(tmp_path / "store/a.ko", module)
+    (tmp_path / "modules/kernel").symlink_to(tmp_path / "store")
+    (tmp_path / "store/circle").symlink_to(tmp_path / "modules")
+    load(tmp_path, "bzImage", modules="modules")
+    write(tmp_path / "store/b.ko", module)
+    listed = (load(tmp_path, "bzImage", modules="modules").modules / "modules.dep").read_text()
+    assert sorted(listed.split()) == ["kernel/a.ko:", "kernel/b.ko:"]

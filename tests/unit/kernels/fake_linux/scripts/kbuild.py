@@ -58,6 +58,7 @@ def deb(path, name, version, files):
         write(f"{root}/DEBIAN/control", f"{control}Description: Linux\n Kbuild's words.\n".encode())
         for file, content in files.items():
             write(f"{root}/{file}", content)
+            Path(root, file).chmod(0o755 if content.startswith(b"#!") else 0o644)
         subprocess.run(["dpkg-deb", "-Znone", "--nocheck", "--build", root, path], check=True)
 
 
@@ -81,6 +82,7 @@ def main(tree, target, *objects):
             write(module, Path("kernel/main.o").read_bytes())
     else:
         image = {f"boot/vmlinuz-{release}": Path("arch/x86/boot/bzImage").read_bytes()}
+        image["DEBIAN/postinst"] = b"#!/bin/sh\nset -e\necho hooks ran\nexit 0\n"
         packages = {f"linux-image-{release}": image, "linux-libc-dev": {}}
         if options["MODULES"] == "y":
             packages[f"linux-headers-{release}"] = {f"usr/src/linux-headers-{release}/Makefile": b""}
