@@ -1,15 +1,18 @@
 """Puts every question to every measure, and judges the answers together."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from kmatrix.formats import units
 from kmatrix.host.errors import BadInput
 from kmatrix.report import questions, verdicts
-from kmatrix.report.estimates import Estimate, Table
-from kmatrix.report.measures import Layout, Measure, boot_costs, measures
+from kmatrix.report.estimates import Estimate, Table, ratio
+from kmatrix.report.measures import USER_SPACE_CONTROL, Layout, Measure, boot_values, measures
+from kmatrix.report.names import first_name
 from kmatrix.report.questions import Change, Cost, Pair
 from kmatrix.report.samples import Cell, Metric, Samples
 from kmatrix.report.verdicts import FALSE_DISCOVERY_RATE, Verdict, corrected_p
@@ -30,11 +33,14 @@ Asked = TypeVar("Asked", Pair, Cost, Change)
 
 @dataclass(eq=False)
 class Answer(Generic[Q]):
+    """`significant` is whether an effect is proven, even one so small that the verdict is `same`."""
+
     question: Q
     measure: Measure
     estimate: Estimate
     verdict: Verdict = "unclear"
     more_rounds: int | None = None
+    significant: bool = False
 
     @property
     def found(self) -> bool:
@@ -42,7 +48,7 @@ class Answer(Generic[Q]):
 
     @property
     def size(self) -> float:
-        return abs(self.estimate.log)
+        return abs(self.estimate.effect)
 
     @property
     def strength(self) -> tuple[bool, float]:
@@ -59,18 +65,24 @@ def grouped(answers: Iterable[Answer[Q]]) -> list[list[Answer[Q]]]:
 
 
 class Results:
-    """`cells` are those with samples, the baseline first. `pairs` covers workloads as well as metrics."""
+    """`cells` are those with samples, the baseline first. `pairs` covers workloads as well as metrics.
+
+    `comparisons` are ratios. `differences` stand in for them where a cell has a boot at zero. `metrics`
+    has each metric's measure with all of its cells.
+    """
 
     def __init__(self, samples: Samples) -> None:
         self.samples, self.analysis = samples, samples.analysis
         self.layout = Layout(samples)
-        self.measures = list(measures(samples, self.layout))
-        self.cpus = list(dict.fromkeys(measure.cpu for measure in self.measures))
-        measured = {code for measure in self.measures for code in measure.table.rows}
+        every = list(measures(samples, self.layout))
+        self.measures = [measure for measure in every if not measure.zeros]
+        self.metrics = list({(m.cpu, m.metric): m for m in every if m.metric}.values())
+        self.cpus = list(dict.fromkeys(measure.cpu for measure in every))
+        measured = {code for measure in every for code in measure.table.rows}
         self.cells = [cell for code, cell in enumerate(samples.cells) if code in measured]
         name = self.analysis.baseline
         wanted = questions.named_cells(name, samples.cells) if name else samples.cells[:1]
-        baseline = next((cell for cell in wanted if cell in self.cells), None)
+        baseline = next((cell for cell in wanted if self.layout.cell_codes[cell] in measured), None)
         self.lost_baseline = bool(self.cells) and baseline is None
         self.cells.sort(key=lambda cell: cell != baseline)
         self.against_one = baseline is not None and name not in ("", baseline.variant)
@@ -78,7 +90,7 @@ class Results:
         self.cells_on = {cpu: self._cells_on(cpu) for cpu in self.cpus}
         wanted_on = self._pairs_by_cpu()
         pairs = self.compared = list(wanted_on)
-        if len(pairs) * len(self.measures) > MOST_COMPARISONS:
+        if len(pairs) * (len(self.metrics) + sum(not measure.metric for measure in every)) > MOST_COMPARISONS:
             raise BadInput(
                 f"{len(self.cells)} cells and {len(samples.readings)} metrics make more than "
                 f"{MOST_COMPARISONS:,} comparisons",
@@ -88,17 +100,36 @@ class Results:
         variants = [questions.variant_cost(p) for p in pairs if p.same_kernel and not self.is_control(p)]
         self.pairs = [a for a in self._ask(pairs) if a.measure.cpu in wanted_on[a.question]]
         self.comparisons = [answer for answer in self.pairs if answer.measure.metric]
+        zeros = [measure for measure in every if measure.zeros]
+        self.differences = [a for a in self._ask(pairs, zeros) if a.measure.cpu in wanted_on[a.question]]
+        self.judged = [*self.comparisons, *self.differences]
         self.costs = self._ask(costs)
         self.changes = self._ask(questions.changes(costs + variants))
         self.hosts = list(self._between_hosts())
         self.noise_floor = [answer for answer in self._ask(self._twins()) if answer.measure.metric]
         self._judge()
+        self.unknown_parameters: dict[Cell, dict[str, None]] = {}
+        for boot in (boot for boot in samples.boots if boot.unknown and boot.counted):
+            self.unknown_parameters.setdefault(boot.cell, {}).update(dict.fromkeys(boot.unknown))
 
     def codes(self, weights: questions.Weights) -> dict[int, float]:
         return {self.layout.cell_codes[cell]: weight for cell, weight in weights.items()}
 
-    def estimate(self, weights: questions.Weights, measure: Measure) -> Estimate:
-        return measure.table.contrast(self.codes(weights))
+    def values(self, answer: Answer[Pair]) -> tuple[float, float]:
+        """The baseline's and the cell's, from the boots that the estimate comes from."""
+        pair, measure = answer.question, answer.measure
+        baseline = self.layout.cell_codes[pair.baseline]
+        level = measure.table.level(baseline, self.codes(pair.weights), answer.estimate)
+        return measure.in_unit(level), max(0.0, measure.in_unit(level + answer.estimate.effect))
+
+    def both_costs(self, answer: Answer[Change]) -> tuple[float, float]:
+        """Before and after, from the boots that the change comes from."""
+        table, before = answer.measure.table, self.codes(answer.question.before.weights)
+        if answer.estimate.blocks is None:
+            cost = table.contrast(before).effect
+        else:
+            cost = sum(weight * table.level(cell, before, answer.estimate) for cell, weight in before.items())
+        return ratio(cost), ratio(cost + answer.estimate.effect)
 
     def value(self, cell: Cell, measure: Measure) -> float:
         return measure.value(self.layout.cell_codes[cell])
@@ -107,7 +138,15 @@ class Results:
         return len(measure.table.rows.get(self.layout.cell_codes[cell], ()))
 
     def is_control(self, pair: Pair) -> bool:
-        return self.analysis.control in (pair.cell.variant, pair.baseline.variant)
+        return any(map(self.is_control_cell, pair.weights))
+
+    def is_control_cell(self, cell: Cell) -> bool:
+        return first_name(cell.variant) == self.analysis.control
+
+    def only_shows_noise(self, measure: Measure) -> bool:
+        """The loop that never enters the kernel, unless it is what the user asks about."""
+        loop = measure.metric is not None and measure.metric.name == USER_SPACE_CONTROL
+        return loop and len(self.samples.readings) > 1 and not self.is_primary(measure)
 
     def is_primary(self, measure: Measure) -> bool:
         return measure.metric is not None and str(measure.metric) in self.analysis.primary
@@ -119,32 +158,37 @@ class Results:
     def tables_of_all_hosts(self) -> Iterator[tuple[Metric, Table]]:
         """Across CPU models, to test whether hosts agree and for nothing else."""
         for metric, readings in self.samples.readings.items():
-            yield metric, self.layout.table(*boot_costs(metric, readings))
+            if (taken := boot_values(metric, readings)).values.all():
+                yield metric, self.layout.logarithms(metric, taken)
 
     def _cells_on(self, cpu: str) -> list[Cell]:
-        codes = {code for measure in self.measures if measure.cpu == cpu for code in measure.table.rows}
+        codes = {code for measure in self.metrics if measure.cpu == cpu for code in measure.table.rows}
         return [cell for cell in self.cells if self.layout.cell_codes[cell] in codes]
 
     def _pairs_by_cpu(self) -> dict[Pair, set[str]]:
         """Each CPU model has its own pairs, since a cell that one cannot meet may be another's baseline."""
         found: dict[tuple[Cell, Cell], set[str]] = {}
         for cpu, cells in self.cells_on.items():
-            for pair in questions.pairs(cells, self.against_one):
+            usual = questions.pairs(cells, self.against_one)
+            for pair in questions.with_namesakes(usual, cells, self.layout.together):
                 found.setdefault((pair.cell, pair.baseline), set()).add(cpu)
         return {Pair(*cells): cpus for cells, cpus in found.items()}
 
     def _twins(self) -> list[Pair]:
         """The control against the variant that it repeats, whichever baseline this report has."""
-        controls = [cell for cell in self.cells if cell.variant == self.analysis.control]
-        twins = (Pair(cell, Cell(cell.kernel, self.samples.repeated)) for cell in controls)
-        return [pair for pair in twins if pair.baseline in self.cells]
+        present, twins = set(self.cells), []
+        for cell in filter(self.is_control_cell, self.cells):
+            repeated = self.samples.repeated + cell.variant.removeprefix(self.analysis.control)
+            twins.append(Pair(cell, Cell(cell.kernel, repeated)))
+        return [pair for pair in twins if pair.baseline in present]
 
-    def _ask(self, asked: Sequence[Asked]) -> list[Answer[Asked]]:
+    def _ask(self, asked: Sequence[Asked], of: Sequence[Measure] | None = None) -> list[Answer[Asked]]:
         return [
             Answer(question, measure, measure.table.contrast(codes))
             for question, codes in ((question, self.codes(question.weights)) for question in asked)
-            for measure in self.measures
+            for measure in (self.measures if of is None else of)
             if codes and codes.keys() <= measure.table.rows.keys()
+            if not measure.zeros or not measure.zeros.isdisjoint(codes)
         ]
 
     def _between_hosts(self) -> Iterator[Answer[Hosts]]:
@@ -157,12 +201,12 @@ class Results:
 
     def _judge(self) -> None:
         """A comparison's verdict rests on the comparisons alone, which a CSV of the samples gives again."""
-        self._decide(self.comparisons, FALSE_DISCOVERY_RATE, advise=True)
-        primary = [answer for answer in self.comparisons if self.is_primary(answer.measure)]
+        self._decide(self.judged, FALSE_DISCOVERY_RATE, advise=True)
+        primary = [answer for answer in self.judged if self.is_primary(answer.measure)]
         self._decide(primary, FALSE_DISCOVERY_RATE, advise=True)
-        rate = FALSE_DISCOVERY_RATE if any(answer.found for answer in self.comparisons) else LONE_FINDING_RATE
+        rate = FALSE_DISCOVERY_RATE if any(answer.found for answer in self.judged) else LONE_FINDING_RATE
         means = [answer for answer in self.pairs if not answer.measure.metric]
-        self._decide([*means, *self.costs, *self.changes], rate, beside=self.comparisons)
+        self._decide([*means, *self.costs, *self.changes], rate, beside=self.judged)
         self._decide(self.hosts, rate)
         # Among themselves: beside many true findings, the report's own bar is too low for a control.
         self._decide(self.noise_floor, FALSE_DISCOVERY_RATE)
@@ -174,10 +218,23 @@ class Results:
         beside: Iterable[Answer[object]] = (),
         advise: bool = False,
     ) -> None:
-        margin = self.analysis.margin
         ps = corrected_p([answer.estimate for answer in (*family, *beside)]) if family else []
         level = rate * (1 + sum(p <= rate for p in ps)) / max(1, len(ps))
         for answer, p in zip(family, ps, strict=False):
-            answer.verdict = verdicts.verdict(answer.estimate, p <= rate, margin)
+            low, high = self._margins(answer)
+            answer.significant = p <= rate
+            same = verdicts.within(answer.estimate, low, high)
+            answer.verdict = verdicts.verdict(answer.estimate, answer.significant, same)
             unclear = advise and answer.verdict == "unclear"
-            answer.more_rounds = verdicts.more_rounds(answer.estimate, level, margin) if unclear else None
+            answer.more_rounds = verdicts.more_rounds(answer.estimate, level, high) if unclear else None
+
+    def _margins(self, answer: Answer[object]) -> tuple[float, float]:
+        """The effects between which two cells count as the same."""
+        margin, measure, pair = self.analysis.margin, answer.measure, answer.question
+        if not (measure.zeros and measure.metric and isinstance(pair, Pair)):
+            return math.log1p(-margin), math.log1p(margin)
+        baseline, value = (self.value(cell, measure) for cell in (pair.baseline, pair.cell))
+        # No errors in either cell is a result. No time, or no work done, is only the lack of one.
+        if baseline == value == 0 and measure.sign > 0 and not units.is_time(measure.metric.unit):
+            return -math.inf, math.inf
+        return -margin * baseline / measure.scale, margin * baseline / measure.scale

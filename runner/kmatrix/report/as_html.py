@@ -9,6 +9,7 @@ from kmatrix.host.console import printable
 from kmatrix.report import outline, plots
 from kmatrix.report.analysis import Results
 from kmatrix.report.document import Paragraph, Section
+from kmatrix.report.wording import listed
 
 _BOOTS = "Boots and samples"
 _SECTION_OF = {
@@ -29,12 +30,12 @@ def html_page(results: Results, everything: bool) -> str:
             figures[_SECTION_OF[plot.kind]].append((plot.kind, caption, plot.svg()))
     sections = outline.outline(results, everything, page=True)
     if figures[_BOOTS]:
-        some = len(plots.drawn(results, everything)) < len(results.measures)
-        note = Paragraph(
-            f"The plots show the {plots.MOST_METRICS} weightiest metrics. Use --all to draw all."
-        )
+        counts = {"metrics": len(results.metrics), "cells": len(results.cells)}
+        limits = {"metrics": plots.MOST_METRICS, "cells": plots.MOST_CELLS}
+        cut = [f"{most} {things}" for things, most in limits.items() if counts[things] > most]
+        note = Paragraph(f"The plots show the {listed(cut)} that matter most. Use --all to draw all.")
         after = [section.title for section in sections].index(outline.COMPARISONS) + 1
-        sections.insert(after, Section(_BOOTS, [note] * some))
+        sections.insert(after, Section(_BOOTS, [note] if cut and not everything else []))
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("kmatrix.report", "."),
         autoescape=True,

@@ -1,9 +1,12 @@
-"""The report for scripts. Keys are only ever added."""
+"""The report for scripts. Every key is spelt out here, and keys are only ever added."""
 
 import json
-from collections.abc import Iterable
-from typing import TextIO
+from collections.abc import Iterable, Iterator
 
+from kmatrix.formats.facts import Facts
+from kmatrix.formats.mitigations import State
+from kmatrix.formats.plan import Plan
+from kmatrix.report import figures
 from kmatrix.report.analysis import Answer, Results
 from kmatrix.report.cautions import warnings
 from kmatrix.report.circumstances import vulnerable
@@ -16,14 +19,15 @@ FORMAT = 1
 Entry = dict[str, object]
 
 
-def write_json(results: Results, file: TextIO) -> None:
-    """One entry a line, written as it is made, so that a million boots need no more memory."""
+def json_text(results: Results) -> Iterator[str]:
+    """One entry a line, given as it is made, so that a million boots need no more memory."""
     samples = results.samples
     lists: dict[str, Iterable[object]] = {
         "findings": findings(results),
         "warnings": warnings(results),
         "boots": (_boot(boot, samples) for boot in samples.boots),
         "comparisons": (_comparison(answer, results) for answer in results.comparisons),
+        "differences": (_comparison(answer, results) for answer in results.differences),
         "summaries": (
             _pair(a.question) | _judged(a, results) | {"metric": None, "metrics": a.measure.size}
             for a in results.pairs
@@ -39,24 +43,74 @@ def write_json(results: Results, file: TextIO) -> None:
             {"host": a.question.host, "baseline_host": a.question.baseline} | _judged(a, results)
             for a in results.hosts
         ),
-        "images": (
-            {
-                "id": plan.id,
-                "kmatrix": plan.kmatrix,
-                "seed": plan.seed,
-                "rootfs": plan.rootfs,
-                "matrix": plan.matrix,
-            }
-            for plan in {history.plan.id: history.plan for history in samples.histories}.values()
-        ),
+        "images": map(_image, {history.plan.id: history.plan for history in samples.histories}.values()),
     }
-    complete = all(history.complete for history in samples.histories)
-    file.write(json.dumps({"format": FORMAT, "complete": complete, "margin": results.analysis.margin})[:-1])
+    head = {
+        "format": FORMAT,
+        "complete": all(history.complete for history in samples.histories),
+        "margin": results.analysis.margin,
+        "running": any(history.running for history in samples.histories),
+        "boots_left": sum(history.position.remaining for history in samples.histories),
+    }
+    yield json.dumps(head)[:-1]
     for key, entries in lists.items():
-        file.write(f',\n "{key}": [')
-        file.writelines(f"{',' * bool(place)}\n  {json.dumps(entry)}" for place, entry in enumerate(entries))
-        file.write("]")
-    file.write("}\n")
+        yield f',\n "{key}": ['
+        yield from (f"{',' * bool(place)}\n  {json.dumps(entry)}" for place, entry in enumerate(entries))
+        yield "]"
+    yield "}\n"
+
+
+def _image(plan: Plan) -> Entry:
+    return {
+        "id": plan.id,
+        "kmatrix": plan.kmatrix,
+        "seed": plan.seed,
+        "rootfs": plan.rootfs,
+        "matrix": plan.matrix,
+        "workloads": [
+            {"workload": spec.name, "parameters": spec.parameters, "packages": spec.packages}
+            for spec in plan.workloads
+        ],
+    }
+
+
+def _state(state: State) -> Entry:
+    return {
+        "status": state.status,
+        "mode": state.mode,
+        "evidence": state.evidence,
+        "vulnerable": state.vulnerable,
+    }
+
+
+def _facts(facts: Facts) -> Entry:
+    return {
+        "release": facts.release,
+        "version": facts.version,
+        "compiler": facts.compiler,
+        "cmdline": facts.cmdline,
+        "config_sha256": facts.config_sha256,
+        "cpu_model": facts.cpu_model,
+        "cpu_vendor": facts.cpu_vendor,
+        "cpu_signature": facts.cpu_signature,
+        "cpu_flags": facts.cpu_flags,
+        "cpu_bugs": facts.cpu_bugs,
+        "cpus_online": facts.cpus_online,
+        "cpus_present": facts.cpus_present,
+        "microcode": facts.microcode,
+        "memory": facts.memory,
+        "virtual": facts.virtual,
+        "firmware": facts.firmware,
+        "vulnerabilities": facts.vulnerabilities,
+        "smt_control": facts.smt_control,
+        "smt_active": facts.smt_active,
+        "clocksource": facts.clocksource,
+        "governor": facts.governor,
+        "turbo": facts.turbo,
+        "watchdog": facts.watchdog,
+        "msrs": facts.msrs,
+        "sysctls": facts.sysctls,
+    }
 
 
 def _boot(boot: Boot, samples: Samples) -> Entry:
@@ -78,10 +132,11 @@ def _boot(boot: Boot, samples: Samples) -> Entry:
         entry |= {
             "reason": visit.reason,
             "parameters": visit.cell.parameters,
+            "unknown_parameters": boot.unknown,
             "origin": visit.cell.info.origin,
-            "states": {name: vars(state) for name, state in visit.states.items()},
+            "states": {name: _state(state) for name, state in visit.states.items()},
             "vulnerable": vulnerable(visit, samples),
-            "facts": vars(facts) if facts else None,
+            "facts": _facts(facts) if facts else None,
             "workloads": [
                 {
                     "workload": part.result.workload,
@@ -106,12 +161,20 @@ def _pair(pair: Pair) -> Entry:
     }
 
 
+def _size(answer: Answer[object]) -> Entry:
+    if answer.measure.zeros:
+        return {"difference": figures.difference(answer), "interval": figures.difference_interval(answer)}
+    entry: Entry = {"slowdown": answer.estimate.slowdown, "interval": answer.estimate.interval}
+    if whole := answer.estimate.untrimmed:
+        entry["untrimmed"] = {"slowdown": whole.slowdown, "interval": whole.interval}
+    return entry
+
+
 def _judged(answer: Answer[object], results: Results) -> Entry:
     return {
         "workload": answer.measure.workload,
         "metric": answer.measure.metric.name if answer.measure.metric else None,
-        "slowdown": answer.estimate.slowdown,
-        "interval": answer.estimate.interval,
+        **_size(answer),
         "verdict": answer.verdict,
         "method": answer.estimate.method,
     } | ({"cpu": answer.measure.cpu} if len(results.cpus) > 1 else {})
@@ -120,6 +183,7 @@ def _judged(answer: Answer[object], results: Results) -> Entry:
 def _comparison(answer: Answer[Pair], results: Results) -> Entry:
     pair, measure = answer.question, answer.measure
     assert measure.metric
+    baseline_value, value = results.values(answer)
     return (
         _pair(pair)
         | _judged(answer, results)
@@ -127,8 +191,8 @@ def _comparison(answer: Answer[Pair], results: Results) -> Entry:
             "more_rounds": answer.more_rounds,
             "unit": measure.metric.unit,
             "better": measure.metric.better,
-            "value": results.value(pair.cell, measure),
-            "baseline_value": results.value(pair.baseline, measure),
+            "value": value,
+            "baseline_value": baseline_value,
             "boots": results.count(pair.cell, measure),
             "baseline_boots": results.count(pair.baseline, measure),
             "primary": results.is_primary(measure),
@@ -138,11 +202,12 @@ def _comparison(answer: Answer[Pair], results: Results) -> Entry:
 
 def _change(answer: Answer[Change], results: Results) -> Entry:
     after, before = answer.question.after, answer.question.before
+    baseline_cost, cost = results.both_costs(answer)
     return {
         "kind": after.kind,
         "name": after.name,
         "kernel": after.kernel,
         "baseline_kernel": before.kernel,
-        "cost": results.estimate(after.weights, answer.measure).slowdown,
-        "baseline_cost": results.estimate(before.weights, answer.measure).slowdown,
+        "cost": cost,
+        "baseline_cost": baseline_cost,
     } | _judged(answer, results)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TextIO
 
 from kmatrix.host.console import printable
 from kmatrix.report.document import Block, Bullets, Grid, Log, Paragraph, Section
@@ -20,12 +19,12 @@ def _escaped(text: str) -> str:
     return _MARKUP.sub(lambda found: _ENTITIES.get(found[0], f"\\{found[0]}"), one_line)
 
 
-def write_markdown(sections: Sequence[Section], file: TextIO) -> None:
+def markdown_text(sections: Sequence[Section]) -> str:
     parts = []
     for section in sections:
         parts.append(f"## {section.title}")
         parts += ["\n".join(_block(block)).strip() for block in section.blocks]
-    file.write("\n\n".join(parts) + "\n")
+    return "\n\n".join(parts) + "\n"
 
 
 def _block(block: Block) -> Iterator[str]:

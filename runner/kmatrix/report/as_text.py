@@ -9,6 +9,7 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from kmatrix.formats import units
 from kmatrix.host.console import printable
 from kmatrix.report.document import Block, Bullets, Grid, Log, Paragraph, Section
 
@@ -20,10 +21,11 @@ _STYLES = {"slower": "red", "faster": "green"}
 Line = tuple[str, str]
 
 
-def write_text(sections: Sequence[Section], file: TextIO) -> None:
-    if not file.isatty():
-        file.writelines(f"{text}\n" for text, _ in _Page(_WIDTH, "ascii").lines(sections))
-        return
+def plain_text(sections: Sequence[Section]) -> Iterator[str]:
+    return (f"{text}\n" for text, _ in _Page(_WIDTH, "ascii").lines(sections))
+
+
+def show_text(sections: Sequence[Section], file: TextIO) -> None:
     console = Console(file=file, soft_wrap=True)
     page = _Page(max(60, min(console.width - 1, 110)), console.encoding)
     console.print(Text("\n").join(Text(text, style) for text, style in page.lines(sections)))
@@ -43,6 +45,8 @@ class _Page:
 
     def _clean(self, text: str) -> str:
         one_line = printable(text).replace("\n", "\\n").replace("\t", " ")
+        if self.encoding == "ascii":
+            one_line = units.plain(one_line)
         return one_line.encode(self.encoding, "backslashreplace").decode(self.encoding)
 
     def _wrap(self, text: str, first: str = "", rest: str = "", style: str = "") -> list[Line]:

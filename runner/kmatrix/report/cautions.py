@@ -1,27 +1,39 @@
 """Everything that should make a reader trust the figures less."""
 
-from collections import Counter
 from collections.abc import Iterator
 
+from kmatrix.formats import units
 from kmatrix.report import verdicts
-from kmatrix.report.analysis import Results
+from kmatrix.report.analysis import Results, grouped
 from kmatrix.report.confounds import confounds
 from kmatrix.report.estimates import Method, ratio
+from kmatrix.report.measures import resolution
 from kmatrix.report.samples import Boot, Samples
-from kmatrix.report.wording import counted, listed, slowdown
+from kmatrix.report.wording import counted, listed, named_boots, slowdown, with_interval
 
 _METHOD_NOTES: dict[Method, str] = {
     "single": "single figures prove nothing: with too few boots there is no spread, and no interval, for",
     "confounded": "the cells ran on different hosts, whose difference cannot be told from theirs, in",
     "host": "the cells share too few rounds, so drift over time does not cancel in",
-    "trimmed": "a few rounds lie far from the rest and were trimmed, which would hide a rare cost, in",
 }
 
 
 def warnings(results: Results) -> list[str]:
     samples = results.samples
-    found = [*_sources(samples), *_losses(samples), *_workloads(samples), *_statistics(results)]
-    return list(dict.fromkeys([*found, *_control(results), *_hosts(results), *confounds(results)]))
+    found = [*_sources(samples), *_losses(samples), *_parameters(results), *_workloads(samples)]
+    found += [*_statistics(results), *_values(results), *_control(results), *_user_loop(results)]
+    return list(dict.fromkeys([*found, *_hosts(results), *confounds(results)]))
+
+
+def _parameters(results: Results) -> Iterator[str]:
+    cells: dict[str, list[object]] = {}
+    for cell, parameters in results.unknown_parameters.items():
+        cells.setdefault(listed(parameters, len(parameters)), []).append(cell)
+    for names, own in cells.items():
+        yield (
+            f"the kernel did not know {names} in {listed(own)}. Check the spelling: an unknown parameter "
+            "does nothing unless a program reads it. These boots count"
+        )
 
 
 def _sources(samples: Samples) -> Iterator[str]:
@@ -49,7 +61,6 @@ def _losses(samples: Samples) -> Iterator[str]:
 def _workloads(samples: Samples) -> Iterator[str]:
     failed: dict[str, list[Boot]] = {}
     throttled: list[Boot] = []
-    digests: dict[str, list[tuple[str, Boot]]] = {}
     storage: dict[str, set[str]] = {}
     for boot in samples.boots:
         parts = boot.visit.measured if boot.visit and boot.counted else ()
@@ -59,8 +70,6 @@ def _workloads(samples: Samples) -> Iterator[str]:
             if result.error:
                 failed.setdefault(result.workload, []).append(boot)
                 continue
-            if result.digest:
-                digests.setdefault(result.workload, []).append((result.digest, boot))
             if "storage" in result.notes:
                 storage.setdefault(result.workload, set()).add(result.notes["storage"])
     for workload, boots in failed.items():
@@ -68,23 +77,16 @@ def _workloads(samples: Samples) -> Iterator[str]:
         yield f"the workload {workload} failed on {counted(len(boots), 'boot')} of {cells}, not counted there"
     if throttled:
         yield f"the CPU throttled during {_boots(throttled)}: cool it better, or turn turbo off"
-    for workload, outputs in digests.items():
-        usual = Counter(digest for digest, _ in outputs).most_common(1)[0][0]
-        if odd := [boot for digest, boot in outputs if digest != usual]:
-            yield f"the output of {workload} has another digest on {_boots(odd)}: the work differed"
+    yield from samples.unlike_work
+    for metric, boots in samples.unusable.items():
+        yield f"{metric} is negative or out of range on {_boots(boots)}, and is not counted there"
     for workload, places in storage.items():
         if len(places) > 1:
             yield f"{workload} did not always run on the same storage: {'; '.join(sorted(places))}"
-    sizes: dict[str, set[str]] = {}
-    for spec in (spec for history in samples.histories for spec in history.plan.workloads):
-        sizes.setdefault(spec.name, set()).add(repr((spec.steps, spec.parameters, spec.packages)))
-    if unlike := [name for name, versions in sizes.items() if len(versions) > 1]:
-        yield f"the sweeps differ in the commands, sizes or packages of {listed(unlike)}"
 
 
 def _boots(boots: list[Boot]) -> str:
-    names = (f"{boot.cell} in round {boot.round} on {boot.host}" for boot in boots)
-    return f"{counted(len(boots), 'boot')} ({listed(names, 2)})"
+    return f"{counted(len(boots), 'boot')} ({named_boots(boots)})"
 
 
 def _statistics(results: Results) -> Iterator[str]:
@@ -97,24 +99,70 @@ def _statistics(results: Results) -> Iterator[str]:
     known = {str(metric) for metric in results.samples.readings}
     if unknown := [name for name in results.analysis.primary if name not in known]:
         yield f"no samples of the primary metric {listed(unknown)}"
-    compared = {cell for answer in results.comparisons for cell in answer.question.weights}
+    compared = {cell for answer in results.judged for cell in answer.question.weights}
     if len(results.cells) > 1 and (lone := [cell for cell in results.cells if cell not in compared]):
         yield f"no comparison for {listed(lone)}: its baseline lacks those metrics on that CPU model"
     yield from _gaps(results)
     for method, note in _METHOD_NOTES.items():
-        if answers := [answer for answer in results.comparisons if answer.estimate.method == method]:
+        if answers := [answer for answer in results.judged if answer.estimate.method == method]:
             names = (f"{answer.measure} of {answer.question.cell}" for answer in answers)
             yield f"{note} {counted(len(answers), 'comparison')} ({listed(names, 2)})"
-    if flat := [a.measure for a in results.comparisons if a.estimate.freedom and a.estimate.error < 1e-12]:
-        yield f"no spread at all in {listed(flat, 2)}: if the values are rounded, the interval is too narrow"
+    if trimmed := [
+        f"{a.measure} of {a.question.cell} is {slowdown(a.estimate.untrimmed.slowdown)}"
+        for a in results.comparisons
+        if a.estimate.untrimmed
+    ]:
+        yield (
+            f"a few rounds lie far from the rest and were trimmed in {counted(len(trimmed), 'comparison')}. "
+            f"They may be a rare cost: with them, {listed(trimmed, 2)}"
+        )
+
+
+def _values(results: Results) -> Iterator[str]:
+    readings = results.samples.readings
+    coarse = dict.fromkeys(
+        a.measure.metric
+        for a in results.judged
+        if a.verdict != "same" and a.estimate.freedom and a.estimate.rounding > a.estimate.noise_width
+    )
+    if steps := [
+        f"{metric} (steps of {f'{resolution(readings[metric].values):g} {units.plain(metric.unit)}'.strip()})"
+        for metric in coarse
+        if metric
+    ]:
+        yield (
+            f"the values of {listed(steps, 2)} vary less than their last digit, so that digit sets the "
+            "interval. More digits or longer runs would narrow it, and more rounds would not"
+        )
+    for measure in (measure for measure in results.metrics if measure.zeros and measure.sign < 0):
+        boots = [results.samples.boots[index] for index in measure.boots[measure.values == 0]]
+        yield f"{measure} fell to zero on {_boots(boots)}, so it is compared by difference"
+
+
+def _user_loop(results: Results) -> Iterator[str]:
+    """It is worth a word where it is proven to differ, or differs more surely than anything else."""
+    moved = []
+    for answers in grouped(results.comparisons):
+        top = max(answers, key=lambda answer: answer.strength)
+        moved += [
+            answer
+            for answer in answers
+            if results.only_shows_noise(answer.measure)
+            and (answer.found or (answer is top and answer.size > results.analysis.margin))
+        ]
+    if moved:
+        top = max(moved, key=lambda answer: answer.strength)
+        yield (
+            f"{top.measure} never enters the kernel, yet it differs by {with_interval(top.estimate)} for "
+            f"{top.question}. That is most likely noise, so distrust other differences of that size"
+        )
 
 
 def _gaps(results: Results) -> Iterator[str]:
     """A misspelt name, or a metric that one kernel lacks, would otherwise drop out unnoticed."""
-    metrics = [measure for measure in results.measures if measure.metric]
     for cpu, present in results.cells_on.items():
         cells = {results.layout.cell_codes[cell] for cell in present}
-        if gaps := [m for m in metrics if m.cpu == cpu and len(m.table.rows) < len(cells)]:
+        if gaps := [m for m in results.metrics if m.cpu == cpu and len(m.table.rows) < len(cells)]:
             absent = (results.samples.cells[cell] for cell in sorted(cells - gaps[0].table.rows.keys()))
             others = f", and other gaps in {listed(gaps[1:], 2)}" if gaps[1:] else ""
             yield f"there are no samples of {gaps[0]} for {listed(absent, 2)}{others}"

@@ -83,7 +83,7 @@ def _scale(axes: Axes, which: str, low: float, high: float, suffix: str = "") ->
     """Logarithmic only where the range calls for it."""
     axis = axes.xaxis if which == "x" else axes.yaxis
     most = 300 if suffix else 30
-    if high > 4 * low:
+    if high > 4 * low > 0:
         axes.set(**{f"{which}scale": "log"})
         axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if high < most * low else (1,), numticks=8))
         axis.set_minor_locator(ticker.NullLocator())
@@ -150,7 +150,8 @@ def boots(traces: Sequence[Trace], unit: str, order: str) -> Figure:
     points, spread, sweep = (figure.add_subplot(place) for place in (grid[0, 0], grid[0, 1], grid[1, :]))
     values = np.concatenate([trace.values for trace in traces])
     every = np.concatenate([trace.samples for trace in traces])
-    edges = np.geomspace(every.min() * 0.9999, every.max() * 1.0001, 81)
+    spaced = np.geomspace if every.min() else np.linspace
+    edges = spaced(every.min() * 0.9999, every.max() * 1.0001 or 1, 81)
     for row, (trace, colour) in enumerate(zip(traces, _colours(len(traces)), strict=True)):
         many = len(values) > _MOST_VECTOR_POINTS
         ys = row + np.linspace(-0.25, 0.25, len(trace.values) + 2)[1:-1]
@@ -159,7 +160,8 @@ def boots(traces: Sequence[Trace], unit: str, order: str) -> Figure:
         spread.stairs(
             row + 0.42 - 0.84 * counts / counts.max(), edges, baseline=row + 0.42, fill=True, color=colour
         )
-        relative = trace.values / np.exp(np.log(trace.values).mean())
+        mean = np.exp(np.log(trace.values).mean()) if trace.values.all() else trace.values.mean()
+        relative = trace.values / mean if mean else np.ones(len(trace.values))
         sweep.plot(trace.places, relative, "o", color=colour, markersize=4, alpha=0.8, rasterized=many)
     _rows(points, [trace.name for trace in traces])
     _rows(spread, [""] * len(traces))

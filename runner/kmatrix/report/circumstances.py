@@ -7,6 +7,7 @@ from kmatrix.formats.history import Visit
 from kmatrix.formats.words import size
 from kmatrix.report.confounds import active
 from kmatrix.report.document import Block, Bullets, Grid, Log, Paragraph, Row, facts
+from kmatrix.report.names import assignments
 from kmatrix.report.samples import Boot, Cell, Samples
 from kmatrix.report.wording import counted, figure, listed
 
@@ -21,7 +22,9 @@ def overview(samples: Samples) -> str:
     text = f"{counted(len(samples.boots), 'boot')} in {counted(len(rounds), 'round')}"
     text += f" on {len(hosts)} hosts" if len(hosts) > 1 else ""
     text += f" ({boots})." if boots else "."
-    if not all(history.complete for history in samples.histories):
+    if any(history.running for history in samples.histories):
+        text += " The sweep is running."
+    elif not all(history.complete for history in samples.histories):
         text += " The sweep is unfinished."
     if cpus := listed(boot.cpu for boot in samples.boots if boot.cpu):
         virtual = any(boot.visit.facts.virtual for boot in samples.boots if boot.visit and boot.visit.facts)
@@ -39,10 +42,8 @@ def _on(visit: Visit) -> list[str]:
 
 def vulnerable(visit: Visit, samples: Samples) -> list[str]:
     """The flaws by the kernel's names for them, also any that the mitigation table does not know."""
-    rules = [rule for history in samples.histories for rule in history.plan.rules]
-    flaws = {rule.name: rule.file for rule in rules if rule.file and not rule.parts}
     files = visit.facts.vulnerabilities if visit.facts else {}
-    found = [flaws.get(name, name) for name, state in visit.states.items() if state.vulnerable]
+    found = [samples.flaws.get(name, name) for name, state in visit.states.items() if state.vulnerable]
     found += [name for name, text in files.items() if text.startswith("Vulnerable")]
     return list(dict.fromkeys(found))
 
@@ -167,7 +168,7 @@ def _kernels(samples: Samples) -> Iterator[Block]:
 def _workloads(samples: Samples, everything: bool) -> Iterator[Block]:
     parts = [part for b in samples.boots if b.visit and b.counted for part in b.visit.measured]
     specs = {spec.name: spec for history in samples.histories for spec in history.plan.workloads}
-    for name in dict.fromkeys(part.result.workload for part in parts):
+    for name in dict.fromkeys([*(part.result.workload for part in parts), *specs]):
         own = [part for part in parts if part.result.workload == name]
         keys = dict.fromkeys(key for part in own for key in part.result.notes)
         told = {key: listed((p.result.notes[key] for p in own if key in p.result.notes), 3) for key in keys}
@@ -177,9 +178,9 @@ def _workloads(samples: Samples, everything: bool) -> Iterator[Block]:
                 told[label] = f"{' to '.join(ends)} {unit}"
         if events := [part.sensors["throttle_events"] for part in own if "throttle_events" in part.sensors]:
             told["throttling"] = counted(round(sum(events)), "event")
-        if everything and name in specs:
-            told["parameters"] = " ".join(f"{key}={value}" for key, value in specs[name].parameters.items())
-            told["packages"] = " ".join(f"{key}={value}" for key, value in specs[name].packages.items())
+        if name in specs:
+            told["parameters"] = assignments(specs[name].parameters) if everything else ""
+            told["packages"] = assignments(specs[name].packages)
         if any(told.values()):
             yield facts(f"Workload {name}", told)
 

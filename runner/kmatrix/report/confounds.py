@@ -1,5 +1,6 @@
 """Warnings for comparisons in which more differs, or less, than was asked about."""
 
+import functools
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
@@ -8,6 +9,7 @@ from kmatrix.formats.facts import Facts
 from kmatrix.formats.history import Visit
 from kmatrix.formats.mitigations import ALL
 from kmatrix.report.analysis import Results
+from kmatrix.report.names import first_name
 from kmatrix.report.questions import Pair
 from kmatrix.report.samples import Cell
 from kmatrix.report.wording import listed
@@ -15,9 +17,28 @@ from kmatrix.report.wording import listed
 Visits = Sequence[Visit]
 Traits = dict[str, Callable[[Facts], str]]
 
+_LINKER = re.compile(r", (?=GNU (?:ld|gold)|(?:\w+ )?LLD|mold)")
+# With a distribution's revision, as in 12.2.0-14, but not the 12 or 4.9 in a program's name.
+_VERSION = re.compile(r"(?<![\w.+~-])\d+\.\d+[\w.~-]*")
+
+
+def _tool(banner: str, kinds: Sequence[str]) -> str:
+    """Its kind and version. One program goes by many names, such as gcc-12 and x86_64-linux-gnu-gcc."""
+    kind, versions = next((kind for kind in kinds if kind in banner), ""), _VERSION.findall(banner)
+    fullest = [v for v in versions if not any(other != v and other.startswith(v) for other in versions)]
+    return " ".join([kind, *sorted(set(fullest))]) if kind and versions else banner
+
+
+@functools.cache
+def _toolchain(banner: str) -> tuple[str, str]:
+    compiler, *linker = _LINKER.split(banner, maxsplit=1)
+    return _tool(compiler, ("clang", "gcc")), _tool("".join(linker), ("LLD", "gold", "mold", "ld"))
+
+
 _BUILD: Traits = {
     "version": lambda facts: re.split(r"[^\d.]", facts.release)[0],
-    "compiler": lambda facts: facts.compiler,
+    "compiler": lambda facts: _toolchain(facts.compiler)[0],
+    "linker": lambda facts: _toolchain(facts.compiler)[1],
     "configuration": lambda facts: facts.config_sha256,
 }
 _MACHINE: Traits = {
@@ -69,7 +90,7 @@ def _parts(results: Results, known: set[tuple[str, frozenset[Cell]]]) -> Iterato
 
 def confounds(results: Results) -> Iterator[str]:
     verified = results.samples.verified()
-    compared = dict.fromkeys((answer.measure.cpu, answer.question) for answer in results.comparisons)
+    compared = dict.fromkeys((answer.measure.cpu, answer.question) for answer in results.judged)
     compared |= dict.fromkeys(_parts(results, {(cpu, frozenset(pair.weights)) for cpu, pair in compared}))
     notes: dict[str, list[Pair]] = {}
     kernels: dict[tuple[str, str], list[str]] = {}
@@ -77,13 +98,17 @@ def confounds(results: Results) -> Iterator[str]:
     for cpu, pair in compared:
         one, other = verified.get((cpu, pair.cell), []), verified.get((cpu, pair.baseline), [])
         if not pair.same_kernel:
-            builds_differ = True
+            images = {visits[0].cell.info.image_sha256 for visits in (one, other) if visits}
+            builds_differ |= not (one and other) or len(images) > 1
             ways = kernels.setdefault((pair.cell.kernel, pair.baseline.kernel), [])
             ways += _build_differences(one, other) if one and other else ["version or build"]
             if one and other and pair.cell.variant == pair.baseline.variant and _changed(one, other):
                 ways.append(f"what was active ({listed(sorted(_changed(one, other)))})")
         elif one and other:
             builds_differ |= one[0].cell.info.image_sha256 != other[0].cell.info.image_sha256
+        if one and other and not pair.same_kernel and not results.layout.together(*pair.weights):
+            for note in _other_parameters(one[0], other[0]):
+                notes.setdefault(note, []).append(pair)
         for note in _notes(pair, one, other, results.is_control(pair)):
             notes.setdefault(note, []).append(pair)
     yield from (f"{note}: {listed(pairs, 1)}" for note, pairs in notes.items())
@@ -97,6 +122,13 @@ def confounds(results: Results) -> Iterator[str]:
         yield "two builds can differ by a few percent from code layout alone, which no interval here includes"
     yield from _unsteady(verified)
     yield from _twins(verified, results.analysis.control)
+
+
+def _other_parameters(one: Visit, other: Visit) -> Iterator[str]:
+    """Within one sweep a variant's name means one thing. Two sweeps need not agree on it."""
+    a, b = (" ".join(visit.cell.parameters) or "none" for visit in (one, other))
+    if one.cell.variant == other.cell.variant and a != b:
+        yield f"there is also a difference in boot parameters ({a} against {b})"
 
 
 def _notes(pair: Pair, one: Visits, other: Visits, control: bool) -> Iterator[str]:
@@ -138,7 +170,7 @@ def _unsteady(verified: dict[tuple[str, Cell], list[Visit]]) -> Iterator[str]:
 def _twins(verified: dict[tuple[str, Cell], list[Visit]], control: str) -> Iterator[str]:
     alike: dict[object, list[Cell]] = {}
     for (cpu, cell), visits in verified.items():
-        if cell.variant != control and visits[0].states:
+        if first_name(cell.variant) != control and visits[0].states:
             state = frozenset(itertools.chain.from_iterable(active(visit).items() for visit in visits))
             alike.setdefault((cpu, cell.kernel, state), []).append(cell)
     for cells in (cells for cells in alike.values() if len(cells) > 1):

@@ -16,7 +16,7 @@ import numpy as np
 from kmatrix.formats.plan import MARGIN_LIMIT, Analysis
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.report import spelling
-from kmatrix.report.samples import Boot, Cell, Floats, Metric, Readings, Samples, usable
+from kmatrix.report.samples import Boot, Cell, Floats, Integers, Metric, Readings, Samples, converted, usable
 from kmatrix.report.wording import counted
 
 COLUMNS = ("host", "round", "kernel", "variant", "workload", "metric", "unit", "better", "value")
@@ -59,8 +59,11 @@ class _Reader:
         self.places: dict[tuple[str, ...], tuple[str, Cell, str]] = {}
         self.spellings: dict[tuple[str, str], list[str]] = {}
         self.has_cpus = "cpu" in self.header
-        self.cpus: dict[tuple[str, int, Cell], str] = {}
+        self.cpus: dict[tuple[int, str, int, Cell], str] = {}
+        self.run = 0
         self.metrics: dict[tuple[str, str], tuple[Metric, int, int]] = {}
+        # Each metric's code and a unit that it comes in.
+        self.units: list[tuple[int, str]] = []
         self.analysis = Analysis()
         self.remarks: list[str] = []
 
@@ -122,17 +125,23 @@ class _Reader:
         metric_of = operator.itemgetter(*map(self.header.index, metric_columns))
         value_at = self.header.index("value")
         metric_codes: dict[tuple[str, ...], int] = {}
-        boots, metrics, lines, texts = array("q"), array("q"), array("q"), []
-        last, boot = None, 0
+        boots, metrics, lines, texts = array("q"), array("q"), array("q"), list[str]()
+        last, boot, new_table = None, 0, False
         for row in self._rows():
             metric = metric_codes.get(metric_of(row))
             if metric is None:
-                if [field.strip().lower() for field in row] == self.header or not "".join(row).strip():
+                if not "".join(row).strip():
+                    continue
+                if [field.strip().lstrip("\ufeff").lower() for field in row] == self.header:
+                    new_table = bool(texts)
                     continue
                 fields = dict(zip(metric_columns, map(_name, metric_of(row)), strict=True))
                 metric = metric_codes[metric_of(row)] = self._metric(fields)
             if (spelt := boot_of(row)) != last:
+                # Joined files may be separate runs. A header amid one boot's rows only begins a page.
+                self.run += new_table
                 last, boot = spelt, self._boot(*spelt)
+            new_table = False
             boots.append(boot)
             metrics.append(metric)
             lines.append(self.line)
@@ -140,22 +149,40 @@ class _Reader:
         if not texts:
             raise BadInput(f"{self.path} has a header, but no samples")
         values = self._values(texts, lines)
-        order = np.argsort(metrics, kind="stable")
-        groups = np.split(order, np.cumsum(np.bincount(metrics))[:-1])
+        known = [metric for metric, _, _ in self.metrics.values()]
+        for (code, unit), rows in zip(self.units, _groups(np.asarray(metrics)), strict=True):
+            values[rows] = converted(values[rows], unit, known[code].unit)
+        groups = _groups(np.array([code for code, _ in self.units])[metrics])
         readings = {
             metric: Readings(np.asarray(boots)[rows], values[rows])
-            for (metric, _, _), rows in zip(self.metrics.values(), groups, strict=True)
+            for metric, rows in zip(known, groups, strict=True)
         }
+        self._look_for_another_run(np.asarray(boots), groups, lines)
         firsts = {metric: line for metric, _, line in self.metrics.values()}
         return Samples(list(self.boots), readings, list(self.cells), self.analysis, [], self.remarks, firsts)
+
+    def _look_for_another_run(self, boots: Integers, groups: list[Integers], lines: "array[int]") -> None:
+        """Rows that were appended without a header look just like further samples of the same boots."""
+        known = list(self.boots)
+        rounds = np.array([boot.round for boot in known])[boots]
+        restarts = np.cumsum(np.diff(rounds, prepend=rounds[0]) < 0)
+        for rows in groups:
+            _, first, boot = np.unique(boots[rows], return_index=True, return_inverse=True)
+            if len(again := rows[restarts[rows] != restarts[rows[first]][boot]]):
+                self.remarks.append(
+                    f"{self.path}, line {lines[again[0]]}: round {rounds[again[0]]} of "
+                    f"{known[boots[again[0]]].cell} comes again after later rounds, and counts as the same "
+                    "boot. If a separate run begins there, repeat the header above it"
+                )
+                return
 
     def _boot(self, host: str, number: str, kernel: str, variant: str, cpu: str = "") -> int:
         spelt = host, kernel, variant, cpu
         host, cell, cpu = self.places.get(spelt) or self.places.setdefault(spelt, self._place(*spelt))
         if not (whole := _ROUND.fullmatch(number)):
             raise self.fault(f"the round {number!r:.40} is not a whole number", "Count rounds from 0 or 1.")
-        boot = Boot(host, int(whole[1]), cell, cpu)
-        if self.has_cpus and self.cpus.setdefault((host, boot.round, cell), cpu) != cpu:
+        boot = Boot(host, int(whole[1]), cell, cpu, None, self.run)
+        if self.has_cpus and self.cpus.setdefault((self.run, host, boot.round, cell), cpu) != cpu:
             raise self.fault(f"an earlier row of this boot has another cpu than {cpu!r}")
         return self.boots.setdefault(boot, len(self.boots))
 
@@ -188,13 +215,14 @@ class _Reader:
             fields["workload"], fields["metric"], fields["unit"], "lower" if better == "lower" else "higher"
         )
         first, code, line = self.metrics.setdefault(metric[:2], (metric, len(self.metrics), self.line))
-        if first.unit != metric.unit:
+        if not metric._replace(better=first.better).fits(first):
             problem = f"{metric} has the unit {metric.unit!r}, but {first.unit!r} on line {line}"
-            raise self.fault(problem, "Give each metric in one unit.")
+            raise self.fault(problem, "Only times, sizes and rates are converted. Give it in one unit.")
         if first.better != metric.better:
             raise self.fault(f"{metric} is better when {better}, but when {first.better} on line {line}")
         self._wishes(metric, fields)
-        return code
+        self.units.append((code, metric.unit))
+        return len(self.units) - 1
 
     def _wishes(self, metric: Metric, fields: dict[str, str]) -> None:
         """The optional columns that carry what a matrix asked of the report."""
@@ -234,11 +262,16 @@ class _Reader:
         if len(bad) > _FAULTS_SHOWN:
             faults.append(f"and {len(bad) - _FAULTS_SHOWN} more")
         if faults:
-            raise BadInput("\n".join(faults), "A ratio needs values above zero. Mend or remove these rows.")
+            raise BadInput("\n".join(faults), "A value has to be zero or more. Mend or remove these rows.")
         return values
+
+
+def _groups(codes: Integers) -> list[Integers]:
+    """The rows that have each code."""
+    return np.split(np.argsort(codes, kind="stable"), np.cumsum(np.bincount(codes))[:-1])
 
 
 def _flaw(value: float) -> str:
     if not np.isfinite(value):
         return "is not a finite number"
-    return "is zero" if value == 0 else "is negative" if value < 0 else "is out of range"
+    return "is negative" if value < 0 else "is out of range"

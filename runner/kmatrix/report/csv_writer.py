@@ -1,7 +1,8 @@
 """Writes the samples that count, so that a report of the file gives the same comparisons."""
 
 import csv
-from typing import TextIO
+import io
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -14,7 +15,17 @@ def _text(name: str) -> str:
     return f"'{name}" if name.startswith(FORMULA_STARTS) else name
 
 
-def write_csv(results: Results, file: TextIO) -> None:
+def csv_text(results: Results) -> Iterator[str]:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    for rows in _rows(results):
+        writer.writerows(rows)
+        yield text.getvalue()
+        text.seek(0)
+        text.truncate()
+
+
+def _rows(results: Results) -> Iterator[list[list[object]]]:
     """The baseline comes first. A column is added only where the comparisons would change without it."""
     samples, analysis = results.samples, results.analysis
     settings: dict[str, object] = {}
@@ -24,8 +35,7 @@ def write_csv(results: Results, file: TextIO) -> None:
         settings["baseline"] = _text(analysis.baseline)
     cpu = ["cpu"] if len(results.cpus) > 1 else []
     primary = ["primary"] if analysis.primary else []
-    writer = csv.writer(file, lineterminator="\n")
-    writer.writerow([*COLUMNS, *cpu, *primary, *settings])
+    yield [[*COLUMNS, *cpu, *primary, *settings]]
     if not samples.readings:
         return
     metrics, readings = list(samples.readings), samples.readings.values()
@@ -38,7 +48,15 @@ def write_csv(results: Results, file: TextIO) -> None:
     changes = np.flatnonzero((np.diff(boots[order]) != 0) | (np.diff(codes[order]) != 0)) + 1
     for start, end in zip([0, *changes], [*changes, len(order)], strict=True):
         boot, metric = samples.boots[boots[order[start]]], metrics[codes[order[start]]]
-        before = [_text(boot.host), boot.round, *map(_text, (*boot.cell, *metric))]
+        names = (
+            boot.cell.kernel,
+            boot.cell.variant,
+            metric.workload,
+            metric.name,
+            metric.unit,
+            metric.better,
+        )
+        before = [_text(boot.host), boot.round, *map(_text, names)]
         after = [_text(boot.cpu)] if cpu else []
         after += ["yes" if str(metric) in analysis.primary else "no"] if primary else []
-        writer.writerows([*before, v, *after, *settings.values()] for v in values[order[start:end]].tolist())
+        yield [[*before, v, *after, *settings.values()] for v in values[order[start:end]].tolist()]

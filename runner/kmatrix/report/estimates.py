@@ -1,17 +1,19 @@
 """From one value a boot to an effect with its interval. docs/statistics.md gives the method.
 
-All values are logarithms of cost, so that a difference is a ratio and more is always worse.
+All values are logarithms of cost, so that a difference is a ratio and more is always worse. Only where
+zeros leave no logarithm are they the costs themselves.
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Literal
 
 import numpy as np
-from scipy import sparse, special
+from scipy import special
 
+from kmatrix.report.least_squares import Fit
 from kmatrix.report.samples import Floats, Integers
 
 Method = Literal["paired", "pooled", "trimmed", "host and round", "host", "single", "confounded"]
@@ -34,79 +36,64 @@ def ratio(log: float) -> float:
 
 @dataclass(frozen=True)
 class Estimate:
-    """With no `freedom` there is no interval. `share` is its part of the error rate."""
+    """With no `freedom` there is no interval. `share` is its part of the error rate.
 
-    log: float
+    `rounding` is how far the rounding of the values can have moved it. `blocks` are those that it was
+    taken from, if it is paired. `untrimmed` is what a trimmed one would be with all of them.
+    """
+
+    effect: float
     method: Method
     error: float = 0.0
     freedom: int = 0
     share: float = 1.0
     rounds: int = 0
+    rounding: float = 0.0
+    blocks: Integers | None = field(default=None, compare=False)
+    untrimmed: "Estimate | None" = None
 
     @cached_property
-    def half_width(self) -> float:
+    def noise_width(self) -> float:
         return float(special.stdtrit(self.freedom, 0.975)) * self.error
 
     @property
+    def half_width(self) -> float:
+        return max(self.noise_width, self.rounding)
+
+    @property
+    def excludes_zero(self) -> bool:
+        return bool(self.freedom) and abs(self.effect) > self.half_width
+
+    @property
     def slowdown(self) -> float:
-        return ratio(self.log)
+        return ratio(self.effect)
 
     @property
     def interval(self) -> tuple[float, float] | None:
         if not self.freedom:
             return None
-        return ratio(self.log - self.half_width), ratio(self.log + self.half_width)
+        return ratio(self.effect - self.half_width), ratio(self.effect + self.half_width)
 
     @property
     def p(self) -> float:
+        if abs(self.effect) <= self.rounding:
+            return 1.0
         # The floor keeps rounding errors from passing for an effect in data without any noise.
-        tail = float(special.stdtr(self.freedom, -abs(self.log) / max(self.error, 1e-12)))
+        tail = float(special.stdtr(self.freedom, -abs(self.effect) / max(self.error, 1e-12)))
         return min(1.0, 2 * tail / self.share)
 
 
-class Fit:
-    """Least squares for additive factors. `absorbed` costs no columns, however many levels it has."""
-
-    def __init__(self, values: Floats, absorbed: Integers, factors: Sequence[Integers]) -> None:
-        _, group, sizes = np.unique(absorbed, return_inverse=True, return_counts=True)
-
-        def centred(column: Floats) -> Floats:
-            return column - (np.bincount(group, column) / sizes)[group]
-
-        self._levels = np.unique(factors[0])
-        coded = [np.unique(codes, return_inverse=True)[1] for codes in factors]
-        starts = np.cumsum([0, *(codes.max() + 1 for codes in coded[:-1])])
-        columns = np.concatenate([codes + start for codes, start in zip(coded, starts, strict=True)])
-        rows = np.tile(np.arange(len(values)), len(factors))
-        design = sparse.csr_array((np.ones(len(rows)), (rows, columns)))
-        totals = sparse.csr_array((sizes[group[rows]] ** -0.5, (group[rows], columns)))
-        normal = (design.T @ design).toarray() - (totals.T @ totals).toarray()
-        scales, directions = np.linalg.eigh(normal)
-        kept = scales > 1e-11 * len(values)
-        self._scales, self._directions = scales[kept], directions[:, kept]
-        projected = self._directions.T @ np.bincount(columns, centred(values)[rows])
-        self._effects = self._directions @ (projected / self._scales)
-        self.residuals = centred(values - design @ self._effects)
-        self.squares = float(self.residuals @ self.residuals)
-        self.freedom = len(values) - len(sizes) - len(self._scales)
-
-    def contrast(self, weights: Mapping[int, float]) -> tuple[float, float] | None:
-        """A weighted sum of the first factor's effects, and its variance in units of the residual's.
-
-        None where the data cannot tell it from the other factors.
-        """
-        places, factors = np.searchsorted(self._levels, list(weights)), np.array(list(weights.values()))
-        along = factors @ self._directions[places]
-        if not math.isclose(along @ along, factors @ factors, rel_tol=1e-6):
-            return None
-        return float(factors @ self._effects[places]), float(along @ (along / self._scales))
-
-
 class Table:
-    """One value for each boot, with the codes of its cell, host and round."""
+    """One value for each boot, with the codes of its cell, host and round.
 
-    def __init__(self, costs: Floats, cells: Integers, hosts: Integers, rounds: Integers) -> None:
+    `rounding` is how far each can lie from what was measured. Without `trim` no boot is an outlier.
+    """
+
+    def __init__(
+        self, costs: Floats, cells: Integers, hosts: Integers, rounds: Integers, rounding: Floats, trim: bool
+    ) -> None:
         self.costs, self.cells, self.hosts, self.rounds = costs, cells, hosts, rounds
+        self.rounding, self._trim = rounding, trim
         self._stride = int(rounds.max()) + 1
         self.blocks = hosts * self._stride + rounds
         order = np.lexsort((self.blocks, cells))
@@ -118,11 +105,25 @@ class Table:
         blocks, differences = self._differences(weights)
         fewest = min(len(self.rows[cell]) for cell in weights)
         if fewest == 1 and len(blocks):
-            return Estimate(float(differences[0]), "single", rounds=1)
-        if len(blocks) >= max(2, fewest / 2):
-            rounds = len(np.unique(blocks % self._stride))
-            return replace(self._paired(differences, weights), rounds=rounds)
-        return self._unpaired(weights, fewest)
+            return Estimate(float(differences[0]), "single", rounds=1, blocks=blocks)
+        rounding = sum(abs(weight) * self._rounding_of[cell] for cell, weight in weights.items())
+        if len(blocks) < max(2, fewest / 2):
+            return replace(self._unpaired(weights, fewest), rounding=rounding)
+        rounds = len(np.unique(blocks % self._stride))
+        plain = replace(self._paired(differences, weights), rounds=rounds, rounding=rounding, blocks=blocks)
+        if self._trim and len(blocks) > ENOUGH_FREEDOM and (trimmed := _trimmed(differences, blocks, plain)):
+            # What one host shows round after round is its own effect, and no outlier.
+            hosts = self.disagreement(weights)
+            return plain if hosts and hosts[0] < UNLIKE else trimmed
+        return plain
+
+    def level(self, cell: int, weights: Mapping[int, float], estimate: Estimate) -> float:
+        """The cell's mean cost where `estimate` of `weights` was taken: in its blocks, or on its hosts."""
+        rows = self.rows[cell]
+        if estimate.blocks is not None:
+            return float(self.costs[rows[np.searchsorted(self.blocks[rows], estimate.blocks)]].mean())
+        hosts = reduce(np.intersect1d, (self.hosts[self.rows[other]] for other in weights))
+        return float(self.costs[rows[np.isin(self.hosts[rows], hosts)] if len(hosts) else rows].mean())
 
     def _differences(self, weights: Mapping[int, float]) -> tuple[Integers, Floats]:
         """The blocks that hold all these cells, and the weighted sum in each."""
@@ -134,12 +135,9 @@ class Table:
         return shared, sums
 
     def _paired(self, differences: Floats, weights: Mapping[int, float]) -> Estimate:
-        if len(differences) > ENOUGH_FREEDOM:
-            robust = _robust_mean(np.sort(differences))
-            # What one host shows round after round is its own effect, and no outlier.
-            hosts = self.disagreement(weights) if robust.method == "trimmed" else None
-            return _plain_mean(differences) if hosts and hosts[0] < UNLIKE else robust
         own = _trimmed_mean(np.sort(differences), 0)
+        if len(differences) > ENOUGH_FREEDOM:
+            return replace(own, share=1 - EXCEPTION_SHARE)
         if len(self.rows) < 3:
             return own
         scale = sum(weight**2 for weight in weights.values()) / len(differences)
@@ -156,7 +154,7 @@ class Table:
         borrowed = min(spare, ENOUGH_FREEDOM - own.freedom)
         freedom = own.freedom + borrowed
         pooled = max(variance, (variance * own.freedom + others * borrowed) / freedom)
-        return Estimate(own.log, "pooled", math.sqrt(pooled * scale), freedom, 1 - EXCEPTION_SHARE)
+        return Estimate(own.effect, "pooled", math.sqrt(pooled * scale), freedom, 1 - EXCEPTION_SHARE)
 
     def _unpaired(self, weights: Mapping[int, float], fewest: int) -> Estimate:
         rounds = min(len(np.unique(self.rounds[self.rows[cell]])) for cell in weights)
@@ -181,7 +179,8 @@ class Table:
             return None
         if freedom < 1:
             return Estimate(found[0], "single")
-        return Estimate(found[0], "host and round", math.sqrt(found[1] * squares / freedom), freedom)
+        error, rounding = math.sqrt(found[1] * squares / freedom), 2 * float(self.rounding.mean())
+        return Estimate(found[0], "host and round", error, freedom, rounding=rounding)
 
     def disagreement(self, weights: Mapping[int, float]) -> tuple[float, dict[int, float]] | None:
         """The p-value of "every host shows the same effect", by analysis of variance, and each one's."""
@@ -196,20 +195,24 @@ class Table:
         return float(p), dict(zip(hosts.tolist(), means.tolist(), strict=True))
 
     @cached_property
+    def _rounding_of(self) -> dict[int, float]:
+        return {cell: float(self.rounding[rows].mean()) for cell, rows in self.rows.items()}
+
+    @cached_property
     def _by_block(self) -> Fit:
-        return Fit(self.costs, self.blocks, [self.cells])
+        return Fit(self.costs, [self.cells, self.blocks])
 
     @cached_property
     def _by_host_and_round(self) -> Fit:
-        return Fit(self.costs, self.rounds, [self.cells, self.hosts])
+        return Fit(self.costs, [self.cells, self.hosts, self.rounds])
 
     @cached_property
     def _by_host(self) -> Fit:
-        return Fit(self.costs, self.hosts, [self.cells])
+        return Fit(self.costs, [self.cells, self.hosts])
 
     @cached_property
     def _for_hosts(self) -> tuple[Fit, int, float]:
-        fit = Fit(self.costs, self.rounds, [self.hosts, self.cells])
+        fit = Fit(self.costs, [self.hosts, self.cells, self.rounds])
         _, block, sizes = np.unique(self.blocks, return_inverse=True, return_counts=True)
         freedom = len(sizes) - len(np.unique(self.hosts)) - len(np.unique(self.rounds)) + 1
         return fit, min(freedom, fit.freedom), float(np.sum(np.bincount(block, fit.residuals) ** 2 / sizes))
@@ -225,16 +228,20 @@ def _trimmed_mean(ordered: Floats, cut: int) -> Estimate:
     return Estimate(float(kept.mean()), "paired", error, len(kept) - 1)
 
 
-def _plain_mean(values: Floats) -> Estimate:
-    return replace(_trimmed_mean(np.sort(values), 0), share=1 - EXCEPTION_SHARE)
+def _trimmed(differences: Floats, blocks: Integers, plain: Estimate) -> Estimate | None:
+    """Where a few wild rounds make most of the plain interval, and hide a difference that all point to.
 
-
-def _robust_mean(ordered: Floats) -> Estimate:
-    """The plain mean, unless a few wild rounds make most of its interval."""
-    best, most = _plain_mean(ordered), len(ordered) // 4
+    Those rounds may be a rare cost. So trimming never shows that cells are alike, never turns the sign,
+    and never leaves the plain interval.
+    """
+    order, most = np.argsort(differences, kind="stable"), len(differences) // 4
+    best = plain
     for cut in sorted({min(1 << power, most) for power in range(most.bit_length() + 1)}):
-        trimmed = _trimmed_mean(ordered, cut)
+        trimmed = _trimmed_mean(differences[order], cut)
         # Ties, as a coarse clock makes them, are no proof that the rest are outliers.
-        if 1e-12 < trimmed.half_width < TRIM_GAIN * best.half_width:
-            best = trimmed
-    return best
+        if 1e-12 < trimmed.noise_width < TRIM_GAIN * best.noise_width:
+            best = replace(trimmed, rounding=plain.rounding, blocks=np.sort(blocks[order[cut:-cut]]))
+    inside = abs(best.effect - plain.effect) + best.half_width <= plain.half_width
+    if best is plain or not (inside and best.excludes_zero and best.effect * plain.effect > 0):
+        return None
+    return replace(best, rounds=plain.rounds, untrimmed=plain)

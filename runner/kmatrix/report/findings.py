@@ -3,13 +3,14 @@
 import math
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TypeVar
 
 from kmatrix.report.analysis import Answer, Results, grouped
-from kmatrix.report.measures import Measure
+from kmatrix.report.figures import caveat, effect
+from kmatrix.report.measures import USER_SPACE_CONTROL, Measure
 from kmatrix.report.questions import Cost, Pair
-from kmatrix.report.samples import Cell
+from kmatrix.report.samples import Cell, Samples
 from kmatrix.report.verdicts import Verdict
 from kmatrix.report.wording import counted, interval, listed, percent, slowdown, with_interval
 
@@ -20,14 +21,20 @@ _ROUNDS_WORTH_ADDING = 100
 
 
 def findings(results: Results) -> list[str]:
-    if not results.comparisons:
+    missing = [
+        *_never_counted(results.samples),
+        *(f"{text}." for text in results.samples.unlike_work[:_MOST]),
+    ]
+    if not results.judged:
         return [
+            *missing,
             "Nothing to compare yet: that takes two cells with samples of the same metric."
             if results.cells
-            else "Nothing to compare yet: no verified boot has samples."
+            else "Nothing to compare yet: no verified boot has samples.",
         ]
     lead = list(_costs(results))
     return [
+        *missing,
         *lead,
         *_pairs(results, _designed(results) if lead else set()),
         *_changes(results),
@@ -35,6 +42,39 @@ def findings(results: Results) -> list[str]:
         *_noise_floor(results),
         _tally(results),
     ]
+
+
+def _never_counted(samples: Samples) -> Iterator[str]:
+    """Workloads and cells without any result, which no figure would tell of."""
+    errors: dict[str, dict[Cell, list[str]]] = {}
+    reasons: dict[Cell, list[str]] = {}
+    for boot in samples.boots:
+        if boot.counted or (boot.visit and boot.visit.ended):
+            lost = boot.visit.reason or boot.status if boot.visit and not boot.counted else ""
+            reasons.setdefault(boot.cell, []).append(lost)
+        for result in (part.result for part in boot.visit.measured) if boot.visit else ():
+            if result.error or boot.counted:
+                errors.setdefault(result.workload, {}).setdefault(boot.cell, []).append(result.error)
+    for workload, cells in errors.items():
+        if failed := [cell for cell in samples.cells if all(cells.get(cell, [""]))]:
+            where = f" of {listed(failed)}" if len(failed) < len(cells) else ""
+            why = _commonest(error for cell in failed for error in cells[cell])
+            yield f"The workload {workload} failed on every boot{where}: {why}."
+    if failed := [cell for cell in samples.cells if all(reasons.get(cell, [""]))]:
+        why = _commonest(reason for cell in failed for reason in reasons[cell])
+        yield f"No boot of {listed(failed)} counts: {why}."
+
+
+def _commonest(reasons: Iterable[str]) -> str:
+    return Counter(reasons).most_common(1)[0][0].partition("\n")[0].rstrip(".")
+
+
+def _telling(answers: Iterable[Answer[Q]], results: Results) -> list[Answer[Q]]:
+    return [answer for answer in answers if not results.only_shows_noise(answer.measure)]
+
+
+def _beside(sentence: str, cells: Iterable[Cell], results: Results) -> str:
+    return f"{sentence} {caveat(cells, results)}".rstrip()
 
 
 def _strongest(answers: Sequence[Answer[Q]], results: Results) -> Answer[Q]:
@@ -45,7 +85,7 @@ def _strongest(answers: Sequence[Answer[Q]], results: Results) -> Answer[Q]:
 def _costs(results: Results) -> Iterator[str]:
     """One sentence a mitigation: its strongest metric, on each kernel."""
     by_name: dict[tuple[str, str], list[Answer[Cost]]] = {}
-    for answer in results.costs:
+    for answer in _telling(results.costs, results):
         if answer.question.kind in ("main", "part", "total") and answer.measure.metric:
             by_name.setdefault((answer.question.name, answer.measure.cpu), []).append(answer)
     best = {key: _strongest(answers, results) for key, answers in by_name.items()}
@@ -61,7 +101,10 @@ def _costs(results: Results) -> Iterator[str]:
         verb = "slows" if top.verdict == "slower" else "speeds up"
         moved = {answer.measure for answer in by_name[key] if answer.verdict == top.verdict}
         which = _among(len(moved), len({answer.measure for answer in by_name[key]}), top.measure)
-        yield f"{name} {verb} {which}{results.on_cpu(top.measure)}: {listed(each, 2)}."
+        sentence = f"{name} {verb} {which}{results.on_cpu(top.measure)}: {listed(each, 2)}."
+        yield _beside(
+            sentence, (cell for answer in by_name[key] for cell in answer.question.weights), results
+        )
     if smaller := [key[0] + results.on_cpu(best[key].measure) for key in found[_MOST:]]:
         yield f"A smaller effect is also proven for {listed(smaller, len(smaller))}."
     rest: dict[str, list[str]] = {}
@@ -90,9 +133,10 @@ def _pairs(results: Results, told: set[Cell]) -> Iterator[str]:
     """The sentences on costs have covered how the cells in `told` differ within a kernel."""
     groups = [
         answers
-        for answers in grouped(results.comparisons)
+        for answers in grouped(_telling(results.judged, results))
         if not results.is_control(pair := answers[0].question)
-        and not (pair.same_kernel and pair.weights.keys() <= told)
+        if not (pair.same_kernel and pair.weights.keys() <= told)
+        or any(answer.found and answer.measure.zeros for answer in answers)
     ]
     found = [(_strongest(group, results), group) for group in groups if any(a.found for a in group)]
     found.sort(key=lambda item: (not item[0].question.same_kernel, -item[0].size))
@@ -101,20 +145,22 @@ def _pairs(results: Results, told: set[Cell]) -> Iterator[str]:
         yield _difference(top, answers, results)
     if len(found) > most:
         yield f"The tables below show {counted(len(found) - most, 'more pair')} of cells with a difference."
-    same: dict[str, list[str]] = {}
+    same: dict[str, list[Pair]] = {}
     for answers in (group for group in groups if all(a.verdict == "same" for a in group)):
         pair = answers[0].question
-        same.setdefault(f"{pair.baseline}{results.on_cpu(answers[0].measure)}", []).append(_short(pair))
-    for baseline, cells in list(same.items())[:2]:
-        verb = "is" if len(set(cells)) == 1 else "are"
-        yield f"{listed(cells)} {verb} the same as {baseline}, within {_margin(results)}, in every metric."
+        same.setdefault(f"{pair.baseline}{results.on_cpu(answers[0].measure)}", []).append(pair)
+    for baseline, pairs in list(same.items())[:2]:
+        cells = f"{listed(map(_short, pairs))} {'is' if len(pairs) == 1 else 'are'}"
+        sentence = f"{cells} the same as {baseline}, within {_margin(results)}, in every metric."
+        yield _beside(sentence, (cell for pair in pairs for cell in pair.weights), results)
     unclear = [answer for group in groups for answer in group if answer.verdict == "unclear"]
     if unclear and not found and not told:
         top = max(unclear, key=lambda answer: answer.strength)
-        yield (
+        sentence = (
             f"No difference is proven. The likeliest is in {top.measure} of {top.question}"
-            f"{results.on_cpu(top.measure)}: {with_interval(top.estimate)}."
+            f"{results.on_cpu(top.measure)}: {effect(top, results)}."
         )
+        yield _beside(sentence, top.question.weights, results)
 
 
 def _short(pair: Pair) -> str:
@@ -124,22 +170,26 @@ def _short(pair: Pair) -> str:
 def _difference(top: Answer[Pair], answers: Sequence[Answer[Pair]], results: Results) -> str:
     pair, count = top.question, Counter(answer.verdict for answer in answers)
     baseline = pair.baseline.variant if pair.same_kernel else pair.baseline
-    start = f"{pair.cell} is {top.verdict} than {baseline}{results.on_cpu(top.measure)} in"
+    # More errors are not slower.
+    words = {"slower": "worse", "faster": "better"} if top.measure.zeros else {}
     opposite: Verdict = "faster" if top.verdict == "slower" else "slower"
-    but = f" It is {opposite} in {count[opposite]}." if count[opposite] else ""
+    verdict, other = (words.get(word, word) for word in (top.verdict, opposite))
+    start = f"{pair.cell} is {verdict} than {baseline}{results.on_cpu(top.measure)} in"
+    but = f" It is {other} in {count[opposite]}." if count[opposite] else ""
     which = _among(count[top.verdict], len(answers), top.measure)
-    return f"{start} {which}: {with_interval(top.estimate)}.{but}"
+    return _beside(f"{start} {which}: {effect(top, results)}.{but}", pair.weights, results)
 
 
 def _changes(results: Results) -> Iterator[str]:
-    if found := [answer for answer in results.changes if answer.found and answer.measure.metric]:
+    if found := [a for a in _telling(results.changes, results) if a.found and a.measure.metric]:
         top = _strongest(found, results)
         after, before = top.question.after, top.question.before
-        now, then = (slowdown(results.estimate(c.weights, top.measure).slowdown) for c in (after, before))
-        yield (
+        then, now = map(slowdown, results.both_costs(top))
+        sentence = (
             f"With {after.kernel}, the cost of {after.name} in {top.measure}{results.on_cpu(top.measure)} is "
             f"{now} instead of {then} with {before.kernel}: a change of {with_interval(top.estimate)}."
         )
+        yield _beside(sentence, top.question.weights, results)
 
 
 def _hosts(results: Results) -> Iterator[str]:
@@ -162,18 +212,24 @@ def _noise_floor(results: Results) -> Iterator[str]:
 
 
 def _tally(results: Results) -> str:
-    count = Counter(answer.verdict for answer in results.comparisons)
+    answers, histories = _telling(results.judged, results) or results.judged, results.samples.histories
+    count = Counter(answer.verdict for answer in answers)
     parts = (f"{count[name]} {name}" for name in ("slower", "faster", "same", "unclear") if count[name])
-    text = f"In all, {counted(len(results.comparisons), 'comparison')}: {listed(parts)}."
-    needs = [a.more_rounds or math.inf for a in results.comparisons if a.verdict == "unclear"]
+    besides = f" besides {USER_SPACE_CONTROL}" if len(answers) < len(results.judged) else ""
+    text = f"In all, {counted(len(answers), 'comparison')}{besides}: {listed(parts)}."
+    # The rounds that are planned come before any more.
+    if left := sum(history.position.remaining for history in histories if not history.complete):
+        state = "still running" if any(history.running for history in histories) else "unfinished"
+        return f"{text} The sweep is {state}, with {counted(left, 'boot')} left."
+    needs = [a.more_rounds or math.inf for a in answers if a.verdict == "unclear"]
     if not needs:
         return text
     rounds = statistics.median_low(needs)
     if rounds > _ROUNDS_WORTH_ADDING:
         return f"{text} More rounds alone would hardly settle the unclear ones."
     share = "the unclear ones" if rounds == max(needs) else "half of the unclear ones"
-    if not any(answer.estimate.freedom for answer in results.comparisons):
+    if not any(answer.estimate.freedom for answer in answers):
         text += f" Run {counted(int(rounds), 'more round')} to learn how much the figures vary"
     else:
         text += f" About {counted(int(rounds), 'more round')} would settle {share}"
-    return f"{text}: kmatrix extend IMAGE --rounds {rounds}" if results.samples.histories else f"{text}."
+    return f"{text}: kmatrix extend IMAGE --rounds {rounds}" if histories else f"{text}."

@@ -1,14 +1,17 @@
 """Reduces each boot to one value, for each metric and for each workload as a whole."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from kmatrix.formats import units
 from kmatrix.report.estimates import Table, ratio
-from kmatrix.report.samples import Floats, Integers, Metric, Readings, Samples
+from kmatrix.report.samples import Cell, Floats, Integers, Metric, Readings, Samples
 
 T = TypeVar("T")
 
@@ -22,7 +25,8 @@ class Measure:
     """A metric on one CPU model, or with `metric` None, the geometric mean of a workload's `size` metrics.
 
     `whole` marks what stands for the workload: that mean, or its only metric. `boots` holds the index of
-    the boot in each row of the table.
+    the boot in each row of the table. `zeros` are the cells with a boot at zero. If there are any, the
+    table holds no logarithms but the values themselves, in multiples of `scale`.
     """
 
     cpu: str
@@ -32,17 +36,40 @@ class Measure:
     size: int
     boots: Integers
     table: Table
+    zeros: frozenset[int] = frozenset()
+    scale: float = 1.0
 
     def __str__(self) -> str:
         return str(self.metric) if self.metric else f"{self.workload} (mean of {self.size})"
 
+    @property
+    def sign(self) -> int:
+        return -1 if self.metric and self.metric.better == "higher" else 1
+
     @cached_property
-    def logs(self) -> Floats:
-        """The logarithm of each boot's value in the metric's own unit."""
-        return -self.table.costs if self.metric and self.metric.better == "higher" else self.table.costs
+    def values(self) -> Floats:
+        """Each boot's, in the metric's own unit."""
+        signed = self.sign * self.table.costs
+        return signed * self.scale if self.zeros else np.exp(signed)
+
+    def in_unit(self, cost: float) -> float:
+        if self.zeros:
+            return float(f"{self.sign * round(cost, 12) * self.scale:.10g}") + 0.0
+        return ratio(self.sign * cost)
 
     def value(self, cell: int) -> float:
-        return ratio(float(self.logs[self.table.rows[cell]].mean()))
+        return self.in_unit(float(self.table.costs[self.table.rows[cell]].mean()))
+
+
+class BootValues(NamedTuple):
+    """One value for each of `boots`, from samples that were rounded to multiples of `step`."""
+
+    boots: Integers
+    values: Floats
+    step: float
+
+    def only(self, chosen: NDArray[np.bool_]) -> "BootValues":
+        return BootValues(self.boots[chosen], self.values[chosen], self.step)
 
 
 class Layout:
@@ -56,8 +83,24 @@ class Layout:
         self.cpu_names, self.cpus = _coded(boot.cpu for boot in boots)
         self.rounds = _coded(boot.round for boot in boots)[1]
 
-    def table(self, boots: Integers, costs: Floats) -> Table:
-        return Table(costs, self.cells[boots], self.hosts[boots], self.rounds[boots])
+    def table(self, boots: Integers, costs: Floats, rounding: Floats, trim: bool = True) -> Table:
+        return Table(costs, self.cells[boots], self.hosts[boots], self.rounds[boots], rounding, trim)
+
+    def logarithms(self, metric: Metric, taken: BootValues) -> Table:
+        logs = np.log(taken.values)
+        rounding = -np.log1p(-taken.step / 2 / np.maximum(taken.values, taken.step))
+        return self.table(taken.boots, logs if metric.better == "lower" else -logs, rounding)
+
+    @cached_property
+    def _blocks(self) -> dict[int, set[tuple[int, int]]]:
+        found: dict[int, set[tuple[int, int]]] = {}
+        for cell, host, number in np.stack([self.cells, self.hosts, self.rounds], axis=1).tolist():
+            found.setdefault(cell, set()).add((host, number))
+        return found
+
+    def together(self, one: Cell, other: Cell) -> bool:
+        """Whether they ever ran in the same round on one host."""
+        return not self._blocks[self.cell_codes[one]].isdisjoint(self._blocks[self.cell_codes[other]])
 
 
 def _coded(names: Iterable[T]) -> tuple[list[T], Integers]:
@@ -66,29 +109,71 @@ def _coded(names: Iterable[T]) -> tuple[list[T], Integers]:
     return list(codes), coded
 
 
-def boot_costs(metric: Metric, readings: Readings) -> tuple[Integers, Floats]:
-    """The mean, not a minimum or median: those hide a cost that comes only now and then."""
+def resolution(values: Floats) -> float:
+    """The last decimal place that any of them uses, or 0 if they fill a float."""
+    values = values[values > 0]
+    if not len(values):
+        return 1.0
+    first = max(0, -math.ceil(math.log10(values.min())))
+    for places in range(first, first + 10):
+        scaled = values * 10.0**places
+        if not len(values := values[np.abs(scaled - np.round(scaled)) > 1e-13 * scaled]):
+            return 10.0**-places
+    return 0.0
+
+
+def boot_values(metric: Metric, readings: Readings) -> BootValues:
+    """The mean, not a minimum or median: those hide a cost that comes only now and then.
+
+    Where higher is better, it is the harmonic mean: that of the time which the same work takes.
+    """
     boots, boot, sizes = np.unique(readings.boots, return_inverse=True, return_counts=True)
-    logs = np.log(np.bincount(boot, readings.values / sizes[boot]))
-    return boots, logs if metric.better == "lower" else -logs
+    means = np.bincount(boot, readings.values) / sizes
+    if metric.better == "higher":
+        with np.errstate(divide="ignore"):
+            harmonic = sizes / np.bincount(boot, 1 / np.abs(readings.values))
+        # A rate of zero is a stall without end. A score of zero is only a low score.
+        means = harmonic if units.is_rate(metric.unit) else np.where(harmonic > 0, harmonic, means)
+    return BootValues(boots, means, resolution(readings.values))
 
 
 def measures(samples: Samples, layout: Layout) -> Iterator[Measure]:
-    groups: dict[tuple[int, str], dict[Metric, tuple[Integers, Floats]]] = {}
+    """A metric with zeros gives two: one of all cells, and one with logarithms of the cells without any."""
+    groups: dict[tuple[int, str], dict[Metric, BootValues]] = {}
     for metric, readings in samples.readings.items():
-        boots, costs = boot_costs(metric, readings)
-        for cpu in np.unique(layout.cpus[boots]).tolist():
-            here = layout.cpus[boots] == cpu
-            groups.setdefault((cpu, metric.workload), {})[metric] = boots[here], costs[here]
+        taken = boot_values(metric, readings)
+        cpus = layout.cpus[taken.boots]
+        for cpu in np.unique(cpus).tolist():
+            groups.setdefault((cpu, metric.workload), {})[metric] = taken.only(cpus == cpu)
     for (cpu, workload), metrics in sorted(groups.items(), key=lambda group: group[0][0]):
-        name, alone = layout.cpu_names[cpu], len(metrics) == 1
-        own = [
-            Measure(name, workload, metric, alone, 1, boots, layout.table(boots, costs))
-            for metric, (boots, costs) in metrics.items()
-        ]
-        yield from own
-        if not alone:
-            yield from _geometric_mean(own, layout)
+        name, parts = layout.cpu_names[cpu], []
+        plain = [metric for metric, taken in metrics.items() if taken.values.all()]
+        for metric, taken in metrics.items():
+            whole, cells = len(metrics) == 1 or plain == [metric], layout.cells[taken.boots]
+            zeros = np.unique(cells[taken.values == 0])
+            if len((rest := taken.only(~np.isin(cells, zeros))).boots):
+                measure = Measure(
+                    name, workload, metric, whole, 1, rest.boots, layout.logarithms(metric, rest)
+                )
+                parts += [measure] * (not len(zeros))
+                yield measure
+            if len(zeros):
+                table, scale = _by_difference(metric, taken, layout)
+                yield Measure(
+                    name, workload, metric, whole, 1, taken.boots, table, frozenset(zeros.tolist()), scale
+                )
+        if len(parts) > 1:
+            yield from _geometric_mean(parts, layout)
+
+
+def _by_difference(metric: Metric, taken: BootValues, layout: Layout) -> tuple[Table, float]:
+    """A few boots with many errors are the result, so none is trimmed."""
+    scale = float(taken.values.max()) or 1.0
+    # Counts are exact: one error is more than none. Their interval still is one step wide.
+    rounded = units.is_time(metric.unit) or units.is_rate(metric.unit)
+    rounding = np.full(len(taken.boots), taken.step / (2 if rounded else 4) / scale)
+    costs = taken.values / (scale if metric.better == "lower" else -scale)
+    return layout.table(taken.boots, costs, rounding, trim=False), scale
 
 
 def _geometric_mean(parts: list[Measure], layout: Layout) -> Iterator[Measure]:
@@ -104,6 +189,7 @@ def _geometric_mean(parts: list[Measure], layout: Layout) -> Iterator[Measure]:
     every = np.concatenate([part.boots for part in shared])
     boots, boot, sizes = np.unique(every, return_inverse=True, return_counts=True)
     costs = np.bincount(boot, np.concatenate([part.table.costs for part in shared])) / sizes
+    rounding = np.bincount(boot, np.concatenate([part.table.rounding for part in shared])) / sizes
     if (full := sizes == len(shared)).any():
-        table = layout.table(boots[full], costs[full])
+        table = layout.table(boots[full], costs[full], rounding[full])
         yield Measure(parts[0].cpu, parts[0].workload, None, True, len(shared), boots[full], table)

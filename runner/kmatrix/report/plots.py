@@ -13,14 +13,18 @@ import matplotlib.style
 import numpy as np
 from matplotlib.figure import Figure
 
+from kmatrix.formats import units
+from kmatrix.host import files
 from kmatrix.report import charts
 from kmatrix.report.analysis import Results
 from kmatrix.report.measures import Measure
-from kmatrix.report.samples import Floats, Metric
+from kmatrix.report.names import first_name
+from kmatrix.report.samples import Cell, Floats, Metric, converted
 from kmatrix.report.tables import cost_name
 
 MOST_METRICS = 12
-_MOST_CELLS = 32
+MOST_CELLS = 64
+_CELLS_A_PLOT = 32
 _MOST_LINES_A_CELL = 12
 _STYLE = {
     "text.parse_math": False,  # A name with two dollar signs is no formula.
@@ -53,6 +57,11 @@ class Plot(NamedTuple):
         self.figure.savefig(text, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
         return text.getvalue()[text.getvalue().index("<svg") :]
 
+    def png(self) -> bytes:
+        picture = io.BytesIO()
+        self.figure.savefig(picture, format="png")
+        return picture.getvalue()
+
 
 @contextlib.contextmanager
 def drawing() -> Iterator[None]:
@@ -70,29 +79,48 @@ def save_plots(results: Results, folder: Path, everything: bool) -> None:
             name = "-".join([plot.kind, *re.findall(r"[a-z0-9_.]+", plot.title.lower())])[:100]
             uses[name] += 1
             name += f"+{uses[name]}" if uses[name] > 1 else ""
-            (folder / f"{name}.svg").write_text(plot.svg(), encoding="utf-8")
-            plot.figure.savefig(folder / f"{name}.png")
+            files.replace(folder / f"{name}.svg", [plot.svg().encode()])
+            files.replace(folder / f"{name}.png", [plot.png()])
 
 
 def drawn(results: Results, everything: bool) -> list[Measure]:
     """The primary metrics and the strongest effects, and the workloads' means."""
-    strength = {a.measure: a.strength for a in sorted(results.comparisons, key=lambda a: a.strength)}
+    strength: dict[tuple[str, str], tuple[bool, float]] = {
+        (a.measure.cpu, str(a.measure)): a.strength for a in sorted(results.judged, key=lambda a: a.strength)
+    }
     ranked = sorted(
-        results.measures, key=lambda m: (results.is_primary(m), strength.get(m, ())), reverse=True
+        results.metrics,
+        key=lambda m: (results.is_primary(m), strength.get((m.cpu, str(m)), ())),
+        reverse=True,
     )
     most = None if everything else MOST_METRICS
-    chosen = {*[m for m in ranked if m.metric][:most], *[m for m in ranked if not m.metric][:most]}
-    return [measure for measure in results.measures if measure in chosen]
+    chosen = {(measure.cpu, measure.metric) for measure in ranked[:most]}
+    metrics = [measure for measure in results.metrics if (measure.cpu, measure.metric) in chosen]
+    return metrics + [measure for measure in results.measures if not measure.metric][:most]
+
+
+def _cells(results: Results, everything: bool) -> set[Cell]:
+    """Those with the strongest effects, and their baselines."""
+    if everything or len(results.cells) <= MOST_CELLS:
+        return set(results.cells)
+    chosen: set[Cell] = set()
+    for answer in sorted(results.judged, key=lambda answer: answer.strength, reverse=True):
+        if len(chosen.union(answer.question.weights)) <= MOST_CELLS:
+            chosen.update(answer.question.weights)
+    return chosen or set(results.cells[:MOST_CELLS])
 
 
 def plots(results: Results, everything: bool) -> Iterator[Plot]:
     """Call it within `drawing`."""
     measures = drawn(results, everything)
-    yield from _costs(results, set(measures))
-    yield from _comparisons(results, set(measures))
+    names = {(measure.cpu, str(measure)) for measure in measures}
+    ratios = {measure for measure in results.measures if (measure.cpu, str(measure)) in names}
+    yield from _costs(results, ratios)
+    cells = _cells(results, everything)
+    yield from _comparisons(results, ratios, cells)
     for measure in measures:
         if measure.metric:
-            yield from _metric(results, measure, measure.metric)
+            yield from _metric(results, measure, measure.metric, cells)
 
 
 def _pages(series: charts.Series) -> Iterator[charts.Series]:
@@ -115,11 +143,11 @@ def _costs(results: Results, measures: set[Measure]) -> Iterator[Plot]:
         )
 
 
-def _comparisons(results: Results, measures: set[Measure]) -> Iterator[Plot]:
+def _comparisons(results: Results, measures: set[Measure], cells: set[Cell]) -> Iterator[Plot]:
     figures: dict[tuple[str, str], charts.Series] = {}
     for answer in results.pairs:
         pair, cpu = answer.question, results.on_cpu(answer.measure)
-        if answer.measure not in measures:
+        if answer.measure not in measures or not cells.issuperset(pair.weights):
             continue
         if pair.same_kernel:
             key, name = (f"Against {pair.baseline}{cpu}", pair.baseline.variant), pair.cell.variant
@@ -142,24 +170,28 @@ def _places(results: Results, boots: Sequence[int]) -> tuple[Floats, str]:
     return np.array([float(boot.round) for boot in chosen]), "round"
 
 
-def _metric(results: Results, measure: Measure, metric: Metric) -> Iterator[Plot]:
+def _metric(results: Results, measure: Measure, metric: Metric, shown: set[Cell]) -> Iterator[Plot]:
     samples, readings = results.samples, results.samples.readings[metric]
     places, order = _places(results, measure.boots.tolist())
-    title, unit = f"{metric}{results.on_cpu(measure)}", f"{metric.unit} ({metric.better} is better)".strip()
-    cells = list(measure.table.rows.items())
-    for start in range(0, len(cells), _MOST_CELLS):
+    title, unit = (
+        f"{metric}{results.on_cpu(measure)}",
+        f"{units.plain(metric.unit)} ({metric.better} is better)".strip(),
+    )
+    cells = [(cell, rows) for cell, rows in measure.table.rows.items() if samples.cells[cell] in shown]
+    for start in range(0, len(cells), _CELLS_A_PLOT):
         traces, lines = [], {}
-        for cell, rows in cells[start : start + _MOST_CELLS]:
+        for cell, rows in cells[start : start + _CELLS_A_PLOT]:
             name, boots = str(samples.cells[cell]), measure.boots[rows]
             own = readings.values[np.isin(readings.boots, boots)]
-            traces.append(charts.Trace(name, np.exp(measure.logs[rows]), places[rows], own))
+            traces.append(charts.Trace(name, measure.values[rows], places[rows], own))
             visits = (samples.boots[boot].visit for boot in boots[:_MOST_LINES_A_CELL])
             lines[name] = [
-                np.array(taken.series)
+                converted(np.array(taken.series), taken.unit, metric.unit)
                 for visit in filter(None, visits)
                 for part in visit.measured
                 for taken in part.result.metrics
-                if (part.result.workload, taken.metric) == metric[:2] and taken.series
+                if taken.series and first_name(part.result.workload) == first_name(metric.workload)
+                if taken.metric == first_name(metric.name)
             ]
         yield Plot("boots", title, charts.boots(traces, unit, order))
         if any(lines.values()):

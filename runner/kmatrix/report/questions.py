@@ -1,13 +1,14 @@
 """What a report asks of the cells. Each question is a weighted sum of their costs."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 from kmatrix.formats.mitigations import Wish
 from kmatrix.formats.plan import Analysis, Split
 from kmatrix.host.errors import BadInput, suggest
+from kmatrix.report.names import first_cell, first_name
 from kmatrix.report.samples import Cell
 
 Weights = dict[Cell, float]
@@ -85,9 +86,31 @@ def pairs(cells: Sequence[Cell], against_first: bool) -> list[Pair]:
     return found + [Pair(cell, first) for cell in cells[1:] if cell not in compared]
 
 
+def with_namesakes(
+    found: Sequence[Pair], cells: Sequence[Cell], together: Callable[[Cell, Cell], bool]
+) -> Iterator[Pair]:
+    """NAME#2 is also compared with NAME, and a cell with the baseline of the sweep that it ran in."""
+    present, later = set(cells), dict[Cell, list[Cell]]()
+    for cell in cells:
+        firsts = (Cell(cell.kernel, first_name(cell.variant)), first_cell(cell))
+        if first := next((first for first in firsts if first != cell and first in present), None):
+            later.setdefault(first, []).append(cell)
+    for pair in found:
+        others = (c for c in later.get(pair.baseline, ()) if c != pair.cell and c.kernel == pair.cell.kernel)
+        met = [baseline for baseline in others if together(pair.cell, baseline)]
+        if not met or together(pair.cell, pair.baseline):
+            yield pair
+        yield from (Pair(pair.cell, baseline) for baseline in met)
+    asked = {(pair.cell, pair.baseline) for pair in found}
+    for first, namesakes in later.items():
+        yield from (Pair(cell, first) for cell in namesakes if (first, cell) not in asked)
+
+
 def costs(cells: Sequence[Cell], analysis: Analysis) -> Iterator[Cost]:
-    for kernel in dict.fromkeys(cell.kernel for cell in cells):
-        variants = {cell.variant for cell in cells if cell.kernel == kernel}
+    kernels: dict[str, set[str]] = {}
+    for cell in cells:
+        kernels.setdefault(cell.kernel, set()).add(cell.variant)
+    for kernel, variants in kernels.items():
         yield from _factorial(kernel, {name: at for name, at in analysis.axes.items() if name in variants})
         if analysis.split and {analysis.split.full, analysis.split.bare} <= variants:
             yield from _split(kernel, analysis.split, variants)

@@ -1,11 +1,14 @@
 """What a report is made from: boots and their samples, wherever they were measured."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kmatrix.formats import units
 from kmatrix.formats.history import History, Visit
 from kmatrix.formats.plan import Analysis
 from kmatrix.formats.records import Status
@@ -32,15 +35,25 @@ class Metric(NamedTuple):
     def __str__(self) -> str:
         return f"{self.workload}/{self.name}"
 
+    def fits(self, other: "Metric") -> bool:
+        """Whether its values can be converted to the other's."""
+        return self.better == other.better and units.factor(self.unit, other.unit) is not None
+
 
 class Boot(NamedTuple):
-    """One attempt. A boot from a CSV has no `visit`: nothing proves its state, yet it counts."""
+    """One attempt. A boot from a CSV has no `visit`: nothing proves its state, yet it counts.
+
+    `run` numbers the sweeps, or the tables within one file. `unknown` are the variant's parameters that
+    the kernel did not know.
+    """
 
     host: str
     round: int
     cell: Cell
     cpu: str = ""
     visit: Visit | None = None
+    run: int = 0
+    unknown: tuple[str, ...] = ()
 
     @property
     def status(self) -> Status:
@@ -58,16 +71,28 @@ class Readings(NamedTuple):
     values: Floats
 
 
+def together(parts: Sequence[Readings]) -> Readings:
+    return Readings(np.concatenate([p.boots for p in parts]), np.concatenate([p.values for p in parts]))
+
+
+def converted(values: Floats, unit: str, to: str) -> Floats:
+    """To 15 digits, so that 1.1 s is 1100 ms and no hair more."""
+    factor = units.factor(unit, to)
+    assert factor
+    return values if factor == 1 else np.array([float(f"{v * factor:.15g}") for v in values.tolist()])
+
+
 def usable(values: Floats) -> NDArray[np.bool_]:
-    """Above zero, and far enough from the ends of a float for sums and ratios."""
-    return (values > 1e-100) & (values < 1e100)
+    """Zero, or above it and far enough from the ends of a float for sums and ratios."""
+    return ((values > 1e-100) & (values < 1e100)) | ~values.astype(np.bool_)
 
 
 @dataclass
 class Samples:
     """`cells` are in the order of the matrix. `remarks` tell what happened while the inputs were read.
 
-    `lines` gives the first line of each metric in a CSV.
+    `lines` gives the first line of each metric in a CSV. `unlike_work` tells of boots whose digests
+    differ. `unusable` has the boots on which a metric's values could not be used.
     """
 
     boots: list[Boot] = field(default_factory=list)
@@ -77,12 +102,20 @@ class Samples:
     histories: list[History] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
     lines: dict[Metric, int] = field(default_factory=dict)
+    unlike_work: list[str] = field(default_factory=list)
+    unusable: dict[Metric, list[Boot]] = field(default_factory=dict)
 
     @property
     def repeated(self) -> str:
         """The variant that the A/A control repeats."""
         plan = self.histories[0].plan
         return plan.analysis.baseline.rpartition("/")[2] or plan.cells[0].variant
+
+    @cached_property
+    def flaws(self) -> dict[str, str]:
+        """The kernel's name for what each mitigation protects against."""
+        rules = (rule for history in self.histories for rule in history.plan.rules)
+        return {rule.name: rule.file for rule in rules if rule.file and not rule.parts}
 
     def verified(self) -> dict[tuple[str, Cell], list[Visit]]:
         """The boots that proved their state, by CPU model and cell."""

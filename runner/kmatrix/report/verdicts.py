@@ -1,6 +1,5 @@
 """From estimates to verdicts, corrected for how many were asked for."""
 
-import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -29,19 +28,25 @@ def corrected_p(family: Sequence[Estimate]) -> list[float]:
     return [next(tested) if estimate.freedom else 1.0 for estimate in family]
 
 
-def verdict(estimate: Estimate, significant: bool, margin: float) -> Verdict:
-    interval = estimate.interval
-    if interval and 1 - margin <= interval[0] and interval[1] <= 1 + margin:
+def within(estimate: Estimate, low: float, high: float) -> bool:
+    """Whether it is proven to lie between these effects. That takes all boots, also trimmed ones."""
+    whole = estimate.untrimmed or estimate
+    return bool(whole.freedom) and low + whole.half_width <= whole.effect <= high - whole.half_width
+
+
+def verdict(estimate: Estimate, significant: bool, same: bool) -> Verdict:
+    if same:
         return "same"
     if significant:
-        return "slower" if estimate.log > 0 else "faster"
+        return "slower" if estimate.effect > 0 else "faster"
     return "unclear"
 
 
-def more_rounds(estimate: Estimate, level: float, margin: float) -> int | None:
+def more_rounds(estimate: Estimate, level: float, room: float) -> int | None:
     """How many would probably settle it, if the estimate and the noise are what they seem.
 
-    `level` is the p-value that a finding has to beat. None where more of the same would not help.
+    `level` is the p-value that a finding has to beat, and `room` the largest effect that counts as the
+    same. None where more of the same would not help.
     """
     if estimate.method == "confounded":
         return None
@@ -50,6 +55,9 @@ def more_rounds(estimate: Estimate, level: float, margin: float) -> int | None:
     growth = 1 + _STEPS / estimate.rounds
     error, freedom = estimate.error / np.sqrt(growth), estimate.freedom * growth
     luck = special.ndtri(POWER)
-    differs = error * (special.stdtrit(freedom, 1 - estimate.share * level / 2) + luck) < abs(estimate.log)
-    same = error * (special.stdtrit(freedom, 0.975) + luck) < math.log1p(margin) - abs(estimate.log)
+    size = abs(estimate.effect)
+    differs = error * (special.stdtrit(freedom, 1 - estimate.share * level / 2) + luck) < size
+    differs &= size > estimate.rounding
+    same = np.maximum(error * (special.stdtrit(freedom, 0.975) + luck), estimate.rounding) < room - size
+    same &= not estimate.untrimmed
     return int(_STEPS[np.argmax(differs | same)]) if np.any(differs | same) else None

@@ -4,12 +4,19 @@ import math
 from collections.abc import Iterable, Sequence
 
 from kmatrix.report.estimates import Estimate
+from kmatrix.report.samples import Boot
 
 
 def figure(value: float, digits: int = 4) -> str:
+    if not value:
+        return "0"
     if not 1e-4 <= value < 1e7:
         return f"{value:.{digits - 1}e}".replace("e+0", "e").replace("e+", "e").replace("e-0", "e-")
     return f"{value:.{max(0, digits - 1 - math.floor(math.log10(value)))}f}"
+
+
+def signed(value: float) -> str:
+    return f"{'-' if value < 0 else '+' if value else ''}{figure(abs(value), 3)}"
 
 
 def times(ratio: float) -> str:
@@ -46,6 +53,16 @@ def listed(things: Iterable[object], most: int = 4) -> str:
     if len(names) > most + 1:
         names = [*names[:most], f"{len(names) - most} more"]
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def named_boots(boots: Sequence[Boot]) -> str:
+    """As in "k/a in rounds 1 and 3; k/b in round 2"."""
+    several = len({boot.host for boot in boots}) > 1
+    places: dict[str, list[int]] = {}
+    for boot in boots:
+        places.setdefault(f"{boot.cell} on {boot.host}" if several else str(boot.cell), []).append(boot.round)
+    names = [f"{place} in round{'s' * (len(own) > 1)} {listed(own, 12)}" for place, own in places.items()]
+    return "; ".join([*names[:8], f"and {len(names) - 8} more"] if len(names) > 9 else names)
 
 
 def span(numbers: Sequence[int]) -> str:

@@ -1,18 +1,18 @@
 """Sends a report to standard output or to a file."""
 
-import contextlib
 import io
+import itertools
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO
 
+from kmatrix.host import files
 from kmatrix.host.errors import BadInput
 from kmatrix.report.analysis import Results
-from kmatrix.report.as_json import write_json
-from kmatrix.report.as_markdown import write_markdown
-from kmatrix.report.as_text import write_text
-from kmatrix.report.csv_writer import write_csv
+from kmatrix.report.as_json import json_text
+from kmatrix.report.as_markdown import markdown_text
+from kmatrix.report.as_text import plain_text, show_text
+from kmatrix.report.csv_writer import csv_text
 from kmatrix.report.inputs import sources
 from kmatrix.report.outline import outline
 from kmatrix.sweep.results import NoJournal, open_journal
@@ -47,29 +47,32 @@ def check_folder(folder: Path) -> None:
         raise BadInput(f"{folder} cannot be a folder for plots", "A file is in its way. Name another.")
 
 
-@contextlib.contextmanager
-def _opened(output: Path | None) -> Iterator[TextIO]:
-    if output:
-        with output.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-            yield file
-        return
-    if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
-    yield sys.stdout
-
-
-def write_report(results: Results, form: str, output: Path | None, everything: bool) -> None:
+def _text(results: Results, form: str, everything: bool) -> Iterable[str]:
     if form == "html":
         # Only this format pays for matplotlib.
         from kmatrix.report.as_html import html_page
 
-        page = html_page(results, everything)
-    with _opened(output) as file:
-        if form == "html":
-            file.write(page)
-        elif form == "json":
-            write_json(results, file)
-        elif form == "csv":
-            write_csv(results, file)
-        else:
-            (write_markdown if form == "markdown" else write_text)(outline(results, everything), file)
+        return [html_page(results, everything)]
+    if form == "json":
+        return json_text(results)
+    if form == "csv":
+        return csv_text(results)
+    sections = outline(results, everything)
+    return [markdown_text(sections)] if form == "markdown" else plain_text(sections)
+
+
+def _chunks(text: Iterable[str]) -> Iterator[bytes]:
+    pieces = iter(text)
+    while some := list(itertools.islice(pieces, 1000)):
+        yield "".join(some).encode(errors="backslashreplace")
+
+
+def write_report(results: Results, form: str, output: Path | None, everything: bool) -> None:
+    if output:
+        files.replace(output, _chunks(_text(results, form, everything)))
+    elif form == "text" and sys.stdout.isatty():
+        show_text(outline(results, everything), sys.stdout)
+    else:
+        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+        sys.stdout.writelines(_text(results, form, everything))

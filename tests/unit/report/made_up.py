@@ -91,14 +91,15 @@ def sweep(
     host="",
     change=lambda boot: None,
     boots=None,
+    planned=lambda plan: plan,
     seed=1,
     **analysis,
 ):
-    """Writes a journal. `change` may alter each boot; `boots` ends it early."""
+    """Writes a journal. `change` may alter each boot and `planned` the plan; `boots` ends it early."""
     rng, name = random.Random(seed), f"sweep{next(_sweeps)}"
     plan = Plan(name, seed, rounds, tuple(cells), (Workload("syscall", 60),), analysis=Analysis(**analysis))
     plan = replace(plan, rootfs={"maker": "Buildroot 2025.02"}, matrix=f"rounds = {rounds}\n", kmatrix="0.1")
-    plan = replace(plan, rules=(Rule("pti", "meltdown"),))
+    plan = planned(replace(plan, rules=(Rule("pti", "meltdown"),)))
     records = [plan, Assigned(host)] if host else [plan]
     position = Position.start(plan).after(records[-1])
     while (step := position.next_boot()) and position.progress.attempts != boots:
@@ -117,6 +118,7 @@ def sweep(
             },
             result=Result("syscall", metrics),
             sensors={},
+            log="",
             ended=Ended("ok"),
         )
         change(boot)
@@ -124,13 +126,26 @@ def sweep(
         attempt = Attempt(*step, token, LAUNCHER, "kexec_file_load", position.progress, Started("machine"))
         records += [
             attempt,
-            Arrived(boot.facts, boot.states),
+            Arrived(boot.facts, boot.states, log=boot.log),
             Measured(boot.result, boot.sensors),
             boot.ended,
         ]
         position = position.after(attempt).after(boot.ended)
     path.write_bytes(b"".join(map(frame, records)))
     return path
+
+
+def with_workload(**changes):
+    return lambda plan: replace(plan, workloads=(replace(plan.workloads[0], **changes),))
+
+
+def yielding(values, unit="ns", better="lower", name="m"):
+    """A `change` that gives each boot one metric, with the samples that `values` makes of the boot."""
+
+    def change(boot):
+        boot.result = replace(boot.result, metrics=(Metric(name, unit, better, tuple(values(boot))),))
+
+    return change
 
 
 def factorial(path, **more):

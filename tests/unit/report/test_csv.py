@@ -39,6 +39,7 @@ FORMS = {
     "more columns": "\n".join(f"{number or 'id'},{line},," for number, line in enumerate(LINES)),
     "column order": "\n".join(",".join(reversed(line.split(","))) for line in LINES),
     "two files joined": "\n".join([*LINES[:3], HEADER, *LINES[3:]]),
+    "one row in another unit": CLEAN.replace("ns,lower,1010", "\xb5s,lower,1.01"),
     "rounds as decimals": CLEAN.replace("h,1,", "h,1.0,"),
 }
 
@@ -56,12 +57,11 @@ def test_it_gives_the_clean_result(tmp_path, form):
 @pytest.mark.parametrize(
     ("text", "said"),
     [
-        (CLEAN.replace("1010", "0"), "line 4: the value '0' is zero"),
         ("title\n\n" + CLEAN.replace("1010", "-3"), "line 6: the value '-3' is negative"),
         (CLEAN.replace("1010", "NaN").replace("999.5", "inf"), "line 4: the value 'NaN' is not a finite"),
         (CLEAN.replace("1010", ""), "line 4: the value '' is not a finite"),
         (CLEAN.replace("1010", "1e300"), "line 4: the value '1e300' is out of range"),
-        (CLEAN.replace("ns,lower,1010", "us,lower,1"), "line 4: w/m has the unit 'us', but 'ns' on line 2"),
+        (CLEAN.replace("ns,lower,1010", "MB,lower,1"), "line 4: w/m has the unit 'MB', but 'ns' on line 2"),
         (
             CLEAN.replace("lower,1010", "higher,1"),
             "line 4: w/m is better when higher, but when lower on line 2",
@@ -116,11 +116,14 @@ def test_a_misspelt_metric_does_not_vanish(tmp_path):
     assert warned(found, "no samples of w/m. for 6.1/base")
 
 
-def test_two_files_with_other_units_or_values(tmp_path):
-    first = columns(tmp_path / "a.csv", base=[1, 2], slow=[3, 4])
-    found = report(first, columns(tmp_path / "b.csv", base=[1, 2.5]))
-    assert len(found["boots"]) == 4 and warned(found, "b.csv has other values for 1 of the boots")
-    assert "line 2: w/m has the unit 'ms'" in run(first, saved(tmp_path, CLEAN.replace("ns", "ms"))).err
+def test_a_second_file_is_converted_or_refused(tmp_path):
+    first = columns(tmp_path / "a.csv", base=[1000, 1010])
+    rows = f"{HEADER}\nh,0,k,slow,w,m,us,lower,1.1\nh,1,k,slow,w,m,us,lower,1.111\n"
+    (found,) = report(first, saved(tmp_path, rows))["comparisons"]
+    assert (found["unit"], found["slowdown"]) == ("ns", pytest.approx(1.1))
+    for other in (rows.replace("us", "cycles"), rows.replace("lower", "higher")):
+        done = run(first, saved(tmp_path, other))
+        assert done.status == 2 and "line 2: w/m has the unit" in done.err
 
 
 def test_names_stay_text_in_a_spreadsheet_and_come_back(tmp_path):
@@ -142,6 +145,6 @@ def test_names_stay_text_in_a_spreadsheet_and_come_back(tmp_path):
 def test_no_damage_gives_a_traceback(tmp_path_factory, start, length, noise):
     path = saved(tmp_path_factory.getbasetemp(), CLEAN[:start] + noise + CLEAN[start + length :])
     try:
-        assert all((readings.values > 0).all() for readings in read_csv(path).readings.values())
+        assert all((readings.values >= 0).all() for readings in read_csv(path).readings.values())
     except BadInput as refusal:
         assert path.name in str(refusal)

@@ -84,12 +84,6 @@ def test_a_sweep_that_has_hardly_begun(path, form, boots):
     assert warned(found, f"{boots} of 16 boots")
 
 
-def test_a_value_of_zero_costs_only_its_metric(path):
-    found = report(sweep(path, costs=lambda cell: {"good": 1, "faults": 0}))
-    assert [c["metric"] for c in found["comparisons"]] == ["good"]
-    assert warned(found, "syscall/faults", "not above zero")
-
-
 def test_main_effects_their_interaction_and_their_change(path):
     found = report(factorial(path))
 

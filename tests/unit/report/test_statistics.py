@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from kmatrix.report.least_squares import Fit
 from tests.unit.report.made_up import columns, only, report, run, table, warned, words
 
 BASE = [100.0, 103.1, 98.2, 101.5, 104.9, 99.3, 102.2, 97.6]
@@ -70,7 +71,10 @@ def test_a_wild_boot_is_trimmed_and_named(path):
     found = report(columns(path, base=BASE, slow=wild))
     expected = np.exp(stats.trim_mean(np.log(wild) - np.log(BASE), 1 / 8))
     assert only(found["comparisons"], verdict="slower")["slowdown"] == pytest.approx(expected)
-    assert warned(found, "trimmed", "w/m of k/slow")
+    assert warned(found, "trimmed", "w/m of k/slow is +21%")
+    (entry,) = found["comparisons"]
+    assert entry["untrimmed"]["slowdown"] == pytest.approx(stats.gmean(np.divide(wild, BASE)))
+    assert entry["value"] / entry["baseline_value"] == pytest.approx(expected) and entry["value"] < 110
 
 
 def test_samples_within_a_boot_add_no_certainty_and_their_tail_counts(path):
@@ -117,10 +121,75 @@ def test_a_single_boot_gives_no_interval(path):
     assert (found["slowdown"], found["interval"], found["verdict"]) == (pytest.approx(1.5), None, "unclear")
 
 
-def test_data_without_noise(path):
-    found = report(columns(path, base=[22] * 3, same=[22] * 3, slow=[24] * 3))
-    assert [c["verdict"] for c in found["comparisons"]] == ["same", "slower"]
-    assert warned(found, "no spread at all")
+def test_an_interval_is_as_wide_as_the_last_digit(path):
+    found = report(columns(path, base=[22] * 6, alike=[22] * 6, next=[23] * 6, slow=[24] * 6))
+    assert [c["verdict"] for c in found["comparisons"]] == ["unclear", "unclear", "slower"]
+    for entry, value in zip(found["comparisons"], (22, 23, 24), strict=True):
+        assert entry["interval"] == pytest.approx([(value - 0.5) / 22.5, (value + 0.5) / 21.5], rel=0.002)
+        assert entry["more_rounds"] is None
+    assert warned(found, "w/m (steps of 1 ns)")
+    assert report(columns(path, base=[22.01] * 3, alike=[22.01] * 3))["comparisons"][0]["verdict"] == "same"
+
+
+def test_one_tick_of_spread_does_not_lift_that(path):
+    (found,) = report(columns(path, base=[0.05] * 30, slow=[0.06] * 29 + [0.05]))["comparisons"]
+    assert found["verdict"] == "unclear" and found["interval"][0] < 1
+
+
+@pytest.mark.parametrize("unit", ["ops/s", "GFLOPS", "points"])
+def test_a_stall_costs_the_same_in_a_rate_as_in_a_time(path, unit):
+    runs = {"base": [1.0] * 10, "stalls": [0.8] * 9 + [12.0]}
+    rows = [
+        ("h", number, "k", variant, "w", *sample)
+        for number, level in enumerate(BASE)
+        for variant, times in runs.items()
+        for time in times
+        for sample in (("t", "s", "lower", level * time), ("rate", unit, "higher", 1 / (level * time)))
+    ]
+    found = report(table(path, rows))["comparisons"]
+    assert [(c["slowdown"], c["verdict"]) for c in found] == [(pytest.approx(1.92), "slower")] * 2
+
+
+@pytest.mark.parametrize(("usual", "wild"), [(1, 5), (1, 1), (0.97, 1), (0.97, 3), (1.02, 5)])
+def test_trimming_hides_no_rare_cost(path, usual, wild):
+    base = np.random.default_rng(3).normal(100, 0.1, 20)
+    other = np.random.default_rng(4).normal(100, 0.1, 20) * ([10] * wild + [usual] * (20 - wild))
+    (found,) = report(columns(path, base=base, other=other))["comparisons"]
+    assert found["slowdown"] == pytest.approx(stats.gmean(other / base))
+    assert found["verdict"] == ("slower" if wild == 5 else "unclear")
+
+
+@pytest.mark.parametrize("better", ["lower", "higher"])
+def test_the_values_come_from_the_rounds_that_the_slowdown_does(path, better):
+    boots = [("fast", n, v) for n in range(6) for v in "ab"] + [("slow", n, "a") for n in range(6)]
+    prices = {"fast": 100.01, "slow": 300.03, "a": 1, "b": 1.1}
+    rows = [(h, n, "k", v, "w", "m", "x", better, prices[h] * prices[v]) for h, n, v in boots]
+    (found,) = report(table(path, rows))["comparisons"]
+    assert (found["baseline_value"], found["value"]) == pytest.approx((100.01, 110.011))
+    assert "leave out a round that one cell lacks" in words(path)
+
+
+@pytest.mark.parametrize("design", ["tall", "wide"])
+def test_least_squares_is_the_same_whichever_factor_has_most_levels(design):
+    rng, (cells, rounds) = np.random.default_rng(7), (4, 12) if design == "tall" else (12, 4)
+    factors = [rng.permutation(60) % levels for levels in (cells, 3, rounds)]
+    values, columns = rng.normal(size=60), np.hstack([np.eye(codes.max() + 1)[codes] for codes in factors])
+    inverse, weights = np.linalg.pinv(columns), np.eye(columns.shape[1])[1] - np.eye(columns.shape[1])[0]
+    fit = Fit(values, factors)
+    assert fit.contrast({1: 1, 0: -1}) == pytest.approx(
+        (weights @ inverse @ values, np.sum((weights @ inverse) ** 2))
+    )
+    assert fit.residuals == pytest.approx(values - columns @ inverse @ values)
+    assert fit.freedom == 60 - np.linalg.matrix_rank(columns)
+    assert Fit(values, [factors[0], factors[0] % 2]).contrast({1: 1, 0: -1}) is None
+
+
+def test_many_cells_need_no_large_matrix(path, monkeypatch):
+    sizes, decompose = [], np.linalg.eigh
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrix: sizes.append(len(matrix)) or decompose(matrix))
+    values = np.random.default_rng(8).normal(100, 1, (201, 3))
+    found = report(columns(path, **{f"v{number}": row for number, row in enumerate(values)}))
+    assert len(found["comparisons"]) == 200 and sizes == [3]
 
 
 def test_same_goes_before_slower_and_the_margin_decides(path):
@@ -196,7 +265,7 @@ ROW = st.tuples(
     st.sampled_from("mn"),
     st.just("ns"),
     st.just("lower"),
-    st.sampled_from([1, 1, 2, 3.5, 1e-90, 1e90]),
+    st.sampled_from([0, 1, 1, 1, 1, 2, 2, 3.5, 1e-90, 1e90]),
 )
 
 
@@ -210,4 +279,9 @@ def test_any_ragged_design_gives_a_sound_report(tmp_path_factory, rows):
         assert 0 < low <= entry["slowdown"] <= high < np.inf
         assert entry["interval"] or entry["verdict"] == "unclear"
         assert entry["verdict"] not in ("slower", "faster") or not low <= 1 <= high
+    for entry in found["comparisons"]:
+        assert entry["value"] / entry["baseline_value"] == pytest.approx(entry["slowdown"])
+    for entry in found["differences"]:
+        assert entry["interval"] or entry["verdict"] == "unclear"
+    assert run(path, "--fail-above", "5").status in (0, 1)
     assert max(map(len, run(path).out.splitlines())) < 80

@@ -1,0 +1,94 @@
+"""Takes the secrets out of a sweep as it is read, so that no section or format can show one."""
+
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from kmatrix.formats.history import History, Visit
+from kmatrix.formats.plan import Cell, Plan
+from kmatrix.formats.records import Measured
+from kmatrix.formats.secrets import MASK, is_secret, masked
+
+_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:(\S+)@")
+# A shorter value would also be found in ordinary words and figures.
+_SHORTEST = 6
+
+
+def _secrets(plan: Plan) -> Iterator[str]:
+    settings = [item for spec in plan.workloads for item in spec.parameters.items()]
+    for cell in plan.cells:
+        settings += [*cell.sysctls.items(), *cell.info.origin.items()]
+        settings += [parameter.partition("=")[::2] for parameter in cell.parameters]
+    for name, value in settings:
+        yield from [value.strip('"')] if is_secret(name) else _PASSWORD_IN_URL.findall(value)
+
+
+class Mask:
+    """A program may print a password without its name, so the plan's own are also found by their value."""
+
+    def __init__(self, plan: Plan) -> None:
+        known = sorted({value for value in _secrets(plan) if len(value) >= _SHORTEST}, key=len, reverse=True)
+        self._known = re.compile("|".join(map(re.escape, known))) if known else None
+        self.setting = functools.cache(masked)
+
+    def text(self, text: str) -> str:
+        return text and masked(self._known.sub(MASK, text) if self._known else text)
+
+    def table(self, values: Mapping[str, str]) -> dict[str, str]:
+        return {name: MASK if is_secret(name) else self.setting(value) for name, value in values.items()}
+
+    def parameter(self, parameter: str) -> str:
+        name, equals, _ = parameter.partition("=")
+        return f"{name}={MASK}" if equals and is_secret(name) else self.setting(parameter)
+
+    def history(self, history: History) -> History:
+        plan = history.plan
+        cells = tuple(map(self._cell, plan.cells))
+        workloads = tuple(
+            replace(spec, parameters=self.table(spec.parameters), packages=self._versions(spec.packages))
+            for spec in plan.workloads
+        )
+        plan = replace(plan, cells=cells, workloads=workloads, matrix=self.text(plan.matrix))
+        return replace(
+            history,
+            position=replace(history.position, plan=replace(plan, rootfs=self._versions(plan.rootfs))),
+            visits=tuple(self._visit(visit, cells[visit.attempt.cell]) for visit in history.visits),
+            stopped=self.text(history.stopped),
+        )
+
+    def _versions(self, versions: Mapping[str, str]) -> dict[str, str]:
+        """A package such as `passwd` has no secret version, but it may come from a URL."""
+        return {self.setting(name): self.setting(version) for name, version in versions.items()}
+
+    def _cell(self, cell: Cell) -> Cell:
+        return replace(
+            cell,
+            info=replace(cell.info, origin=self.table(cell.info.origin)),
+            boot=replace(cell.boot, cmdline=self.text(cell.boot.cmdline)),
+            parameters=tuple(map(self.parameter, cell.parameters)),
+            sysctls=self.table(cell.sysctls),
+        )
+
+    def _visit(self, visit: Visit, cell: Cell) -> Visit:
+        arrived, ended = visit.arrived, visit.ended
+        if arrived:
+            facts = arrived.facts
+            facts = replace(facts, cmdline=self.text(facts.cmdline), sysctls=self.table(facts.sysctls))
+            problems = tuple(map(self.text, arrived.problems))
+            arrived = replace(arrived, facts=facts, problems=problems, log=self.text(arrived.log))
+        if ended:
+            ended = replace(ended, reason=self.text(ended.reason), log=self.text(ended.log))
+        measured = tuple(map(self._measured, visit.measured))
+        return replace(visit, cell=cell, arrived=arrived, measured=measured, ended=ended)
+
+    def _measured(self, part: Measured) -> Measured:
+        """A report shows the output only of a workload that failed."""
+        result = part.result
+        result = replace(
+            result,
+            error=self.text(result.error),
+            output=self.text(result.output) if result.error else "",
+            notes={name: self.text(note) for name, note in self.table(result.notes).items()},
+        )
+        return replace(part, result=result, log=self.text(part.log))
