@@ -1,9 +1,9 @@
 """A matrix, made into one bootable image."""
 
 import functools
-import itertools
 import os
 import tempfile
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,7 +15,7 @@ from kmatrix.formats.plan import Boot, Cell, Plan, Stamp
 from kmatrix.formats.room import journal_size
 from kmatrix.host.console import say
 from kmatrix.host.errors import blame
-from kmatrix.image import cells, grub
+from kmatrix.image import cells, grub, requirements
 from kmatrix.image.cmdline import cell_cmdline, launcher_cmdline
 from kmatrix.image.disk import Disk
 from kmatrix.image.initrds import Initrds
@@ -24,12 +24,13 @@ from kmatrix.initramfs.custom import custom_rootfs
 from kmatrix.initramfs.debian import debian_rootfs
 from kmatrix.initramfs.microcode import Microcode, early_microcode
 from kmatrix.initramfs.modules import check_names
+from kmatrix.initramfs.programs import check_programs
 from kmatrix.kernels.config import read_config
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.obtain import obtain
 from kmatrix.kernels.ready_made import ready_made
 from kmatrix.packs.pack import compression_for, squashed
-from kmatrix.packs.prepare import gather
+from kmatrix.packs.prepare import Parts, gather
 from kmatrix.plan import model, switches
 
 
@@ -42,19 +43,24 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
         boot_code = grub.boot_code(Path(folder))
         launcher = ready_made(matrix.launcher) if matrix.launcher.ready_made else None
         if launcher:
-            cells.check_can_sweep("the launcher", _config(launcher), launcher=True)
+            _check_launcher(launcher, {cell.name: None for cell in matrix.cells if cell.build})
         gathered = [gather(spec) for spec in matrix.workloads]
+        for parts in gathered:
+            check_programs(parts, rootfs)
+        if matrix.builds:
+            specs = dict.fromkeys(cell.kernel for cell in matrix.cells if cell.kernel.ready_made)
+            _check_kernels({spec.name: ready_made(spec) for spec in specs}, gathered)
         kernels = obtain(matrix)
         launcher = launcher or next(
             kernels[cell.name] for cell in matrix.cells if cell.kernel == matrix.launcher
         )
-        check_names(matrix.settings.modules, [launcher, *kernels.values()])
-        cells.check_can_sweep("the launcher", _config(launcher), launcher=True)
+        # Cells that differ only at boot have one kernel, which is read, checked and stored once.
+        names = {(cell.kernel, cell.build): cell.name for cell in reversed(matrix.cells)}
+        distinct = {name: kernels[name] for name in reversed(names.values())}
+        check_names(matrix.settings.modules, [launcher, *distinct.values()])
+        _check_launcher(launcher, distinct)
+        compression = _check_kernels(distinct, gathered)
         stamp = Stamp(os.urandom(6).hex(), matrix.settings)
-        for needs, kernel in itertools.product(gathered, kernels.values()):
-            needs.check_kernel(kernel.release, _config(kernel))
-        configs = {kernel.release: _config(kernel) for kernel in kernels.values()}
-        compression = compression_for(configs) if any(p.root for p in gathered) else ""
         initrds = Initrds(rootfs, {p.workload.name: p.files for p in gathered if p.files}, stamp)
 
         cmdline = launcher_cmdline(stamp.id, stamp.settings)
@@ -68,11 +74,14 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
             lacks = lacking(config, modular=bool(kernel.modules))
             return Boot(disk.add(kernel.image), tuple(map(disk.add, parts)), "", lacks=lacks)
 
-        planned = []
+        planned, shared = [], {}
         for cell in matrix.cells:
-            kernel, early = kernels[cell.name], microcode.get(cell.variant.microcode)
-            described = _cell(matrix, cell, kernel, store(kernel, early), stamp)
-            planned.append(replace(described, microcode=early.revisions if early else {}))
+            kernel, source = kernels[cell.name], cell.variant.microcode
+            if (key := (cell.kernel, cell.build, source)) not in shared:
+                early = microcode.get(source)
+                described = _kernel_part(matrix, cell, kernel, store(kernel, early))
+                shared[key] = replace(described, microcode=early.revisions if early else {})
+            planned.append(_with_variant(shared[key], matrix, cell, kernel, stamp))
         workloads = tuple(
             replace(
                 p.workload, pack=disk.add(squashed(p.root, p.workload.name, compression)) if p.root else None
@@ -103,21 +112,47 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
     say(f"Built {path} ({words.size(path.stat().st_size)}): {len(planned)} cells, {plan.rounds} rounds")
 
 
-def _cell(matrix: model.Matrix, cell: model.Cell, kernel: Kernel, boot: Boot, stamp: Stamp) -> Cell:
-    config, variant = _config(kernel), cell.variant
-    cells.check_can_sweep(cell.name, config)
-    with blame(cell.name):
-        parameters = switches.parameters_for(variant, matrix.table, config, kernel.cmdline)
+def _check_launcher(launcher: Kernel, kernels: Mapping[str, Kernel | None]) -> None:
+    requirements.check_can_sweep("the launcher", launcher, _config(launcher))
+    requirements.check_can_launch(_config(launcher), kernels)
+
+
+def _check_kernels(kernels: Mapping[str, Kernel], gathered: Sequence[Parts]) -> str:
+    """Returns the compression for packs, if there are any."""
+    for name, kernel in kernels.items():
+        requirements.check_can_sweep(name, kernel, _config(kernel))
+        usable = requirements.usable(kernel, _config(kernel))
+        for parts in gathered:
+            parts.check_kernel(kernel.release, usable)
+    if not any(parts.root for parts in gathered):
+        return ""
+    return compression_for({name: _config(kernel) for name, kernel in kernels.items()})
+
+
+def _kernel_part(matrix: model.Matrix, cell: model.Cell, kernel: Kernel, boot: Boot) -> Cell:
+    """What the plan says of a cell that holds for every variant of its kernel."""
+    config = _config(kernel)
     return Cell(
         kernel=cell.kernel.name,
-        variant=variant.name,
+        variant="",
         info=cells.kernel_info(kernel, config, switches.symbols(matrix.table), compiled=bool(cell.build)),
-        boot=replace(boot, cmdline=cell_cmdline(cell.name, parameters, stamp.id, stamp.settings)),
+        boot=boot,
+        watchdogs=cells.watchdogs(kernel, config),
+        five_level=cells.five_level(kernel),
+    )
+
+
+def _with_variant(shared: Cell, matrix: model.Matrix, cell: model.Cell, kernel: Kernel, stamp: Stamp) -> Cell:
+    variant = cell.variant
+    with blame(cell.name):
+        parameters = switches.parameters_for(variant, matrix.table, _config(kernel), kernel.cmdline)
+    return replace(
+        shared,
+        variant=variant.name,
+        boot=replace(shared.boot, cmdline=cell_cmdline(cell.name, parameters, stamp.id, stamp.settings)),
         parameters=parameters,
         wishes=variant.wishes,
         sysctls=variant.sysctls,
-        watchdogs=cells.watchdogs(kernel, config),
-        five_level=cells.five_level(kernel),
     )
 
 

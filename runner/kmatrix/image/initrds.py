@@ -38,6 +38,6 @@ class Initrds:
         parts = [archive.compressed(cpio, compression) for cpio in self._shared]
         total = sum(map(len, parts))
         say(f"The initramfs is {words.size(total)} with {compression}, before modules")
-        if total > SIZE_LIMIT:
+        if total > SIZE_LIMIT * (3 if compression == "no compression" else 1):
             warn("every hop reads and unpacks the initramfs. A workload's large files belong in a pack")
         return [*parts, archive.compress(self._stamp, compression)]

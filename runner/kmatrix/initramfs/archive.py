@@ -10,7 +10,7 @@ from kmatrix.host import cache, process
 from kmatrix.initramfs import newc
 from kmatrix.initramfs.files import File, Files, read_folder
 
-Compression = Literal["lz4", "gzip"]
+Compression = Literal["lz4", "gzip", "no compression"]
 
 
 def pack(folder: Path, last: str = "\0") -> bytes:
@@ -25,10 +25,17 @@ def pack(folder: Path, last: str = "\0") -> bytes:
 def compression_for(config: Mapping[str, str] | None) -> Compression:
     """LZ4 unpacks several times as fast. All parts of one initrd have to use it, or none: before Linux
     5.13, nothing else can follow an LZ4 stream."""
-    return "lz4" if config and config.get("RD_LZ4") == "y" else "gzip"
+    if config is None:
+        return "gzip"
+    if config.get("RD_LZ4") == "y":
+        return "lz4"
+    # Every kernel reads a plain archive.
+    return "gzip" if config.get("RD_GZIP") == "y" else "no compression"
 
 
 def compress(data: bytes, compression: Compression) -> bytes:
+    if compression == "no compression":
+        return data
     if compression == "gzip":
         return gzip.compress(data, mtime=0)
     return process.run(["lz4", "-l", "-9", "-c"], feed=data).stdout
@@ -36,6 +43,8 @@ def compress(data: bytes, compression: Compression) -> bytes:
 
 def compressed(cpio: Path, compression: Compression) -> bytes:
     """As `compress`, kept in the cache."""
+    if compression == "no compression":
+        return cpio.read_bytes()
 
     def make(entry: Path) -> None:
         (entry / "part").write_bytes(compress(cpio.read_bytes(), compression))

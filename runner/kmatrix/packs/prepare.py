@@ -65,7 +65,7 @@ def check_can_mount(workload: Workload, release: str, config: Config) -> None:
     if config and (missing := [f"CONFIG_{name}" for name in needed if config.get(name) not in ("y", "m")]):
         raise BadInput(
             f"the workload {workload.name} cannot run on {release}, which lacks {', '.join(missing)}",
-            "Add that to the kernel's kconfig, or leave out that kernel or this workload.",
+            "Add that to the kernel's kconfig or its modules, or leave out that kernel or this workload.",
         )
 
 

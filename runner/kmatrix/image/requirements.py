@@ -1,0 +1,100 @@
+"""What a sweep needs of a kernel, held against what the kernel's files show."""
+
+import struct
+from collections.abc import Mapping
+
+from kmatrix.host.errors import BadInput
+from kmatrix.initramfs.modules import available
+from kmatrix.kernels.kernel import Kernel
+
+Config = Mapping[str, str] | None
+
+# /init and the agent need these before they can load any module.
+_BUILT_IN = (
+    *("BLK_DEV_INITRD", "BINFMT_ELF", "BINFMT_SCRIPT", "DEVTMPFS", "PROC_FS", "SYSFS", "TMPFS", "PRINTK"),
+    "FUTEX",  # glibc aborts without it, as soon as the watchdog's thread waits
+    "MULTIUSER",  # each workload is given its user and groups
+    "BLOCK",
+)
+_FATAL = {
+    "CMDLINE_OVERRIDE": "ignores the command line that it is given",
+    "INITRAMFS_FORCE": "ignores the initramfs that it is given",
+}
+# What makes a disk appear in /dev, whichever controller it hangs on: the option, and the module.
+_DISKS = {
+    "BLK_DEV_SD": "sd_mod",
+    "BLK_DEV_NVME": "nvme",
+    "VIRTIO_BLK": "virtio_blk",
+    "MMC_BLOCK": "mmc_block",
+    "XEN_BLKDEV_FRONTEND": "xen_blkfront",
+    "BLK_DEV_PMEM": "nd_pmem",
+    "IDE_GD": "ide_gd_mod",
+    "BLK_CPQ_CISS_DA": "cciss",
+}
+_VIRTIO_BUSES = {"VIRTIO_PCI": "virtio_pci", "VIRTIO_MMIO": "virtio_mmio"}
+_FOR_PACKS = {"BLK_DEV_LOOP": "loop", "SQUASHFS": "squashfs", "EXT4_FS": "ext4"}
+_ANOTHER = "Give its source, or another build."
+
+
+def usable(kernel: Kernel, config: Config) -> Config:
+    """`config`, but that a driver for disks or packs is off if its module did not come with the kernel."""
+    if config is None:
+        return None
+    modules = available(kernel)
+    drivers = (_DISKS | _VIRTIO_BUSES | _FOR_PACKS).items()
+    return {**config, **{o: "n" for o, module in drivers if config.get(o) == "m" and module not in modules}}
+
+
+def check_can_sweep(name: str, kernel: Kernel, config: Config) -> None:
+    if not config or not (present := usable(kernel, config)):
+        return
+    if missing := [f"CONFIG_{option}" for option in _BUILT_IN if config.get(option) != "y"]:
+        raise BadInput(f"{name} cannot run a sweep: it lacks {', '.join(missing)}", _ANOTHER)
+    for option, effect in _FATAL.items():
+        if config.get(option) == "y":
+            raise BadInput(f"{name} cannot run a sweep: with CONFIG_{option} it {effect}", _ANOTHER)
+    if _disk_drivers(present):
+        return
+    if modular := _disk_drivers(config):
+        raise BadInput(
+            f"{name} cannot run a sweep: its disk drivers are modules that did not come with it "
+            f"({', '.join(_DISKS[option] for option in modular)})",
+            "Name their folder in modules, or list the modules package beside the image's in binary.",
+        )
+    examples = "CONFIG_BLK_DEV_SD, CONFIG_BLK_DEV_NVME, or CONFIG_VIRTIO_BLK with CONFIG_VIRTIO_PCI"
+    raise BadInput(f"{name} cannot run a sweep: it has no disk driver, such as {examples}", _ANOTHER)
+
+
+def check_can_launch(config: Config, cells: Mapping[str, Kernel | None]) -> None:
+    """A cell that cannot kexec resets instead, but the launcher has no such way out.
+
+    `cells` are the kernels by name, with None for one that is yet to be compiled.
+    """
+    if config is None:
+        return
+    on = {option for option, value in config.items() if value == "y"}
+    locked = bool(on & {"LOCK_DOWN_KERNEL_FORCE_INTEGRITY", "LOCK_DOWN_KERNEL_FORCE_CONFIDENTIALITY"})
+    if "KEXEC" in on and not locked:
+        return
+    hint = "Name another kernel as launcher, or leave out launcher to get Debian's."
+    if "KEXEC_FILE" not in on:
+        raise BadInput("the launcher cannot run a sweep: it lacks CONFIG_KEXEC_FILE", hint)
+    if on & {"KEXEC_SIG_FORCE", "KEXEC_VERIFY_SIG"} or (locked and "KEXEC_SIG" in on):
+        for name, kernel in cells.items():
+            if not (kernel and _is_signed(kernel)):
+                raise BadInput(f"the launcher starts only signed kernels, and {name} is not signed", hint)
+
+
+def _disk_drivers(config: Mapping[str, str]) -> list[str]:
+    on = [option for option in (*_DISKS, *_VIRTIO_BUSES) if config.get(option) in ("y", "m")]
+    has_bus = any(bus in on for bus in _VIRTIO_BUSES)
+    return [option for option in on if option in _DISKS and (option != "VIRTIO_BLK" or has_bus)]
+
+
+def _is_signed(kernel: Kernel) -> bool:
+    """Whether its PE header points to a certificate, which is where kexec looks for one."""
+    with kernel.image.open("rb") as file:
+        head = file.read(4096)
+    (start,) = struct.unpack_from("<I", head, 0x3C)
+    # The fifth data directory of the optional header, which holds an address and a size.
+    return head[start : start + 4] == b"PE\0\0" and any(head[start + 172 : start + 176])
