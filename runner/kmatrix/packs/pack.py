@@ -13,6 +13,7 @@ from kmatrix.host import cache, process
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, blame
 from kmatrix.packs import own_files, owners, python, sandbox, system, tree
+from kmatrix.packs.owners import Owners
 from kmatrix.plan.workloads import WorkloadSpec
 
 Config = Mapping[str, str] | None
@@ -39,6 +40,7 @@ class Pack:
     versions: dict[str, str]
     oldest_kernel: tuple[int, ...]
     because: str
+    owners: Owners
 
 
 def build(spec: WorkloadSpec, files: Path | None) -> Pack:
@@ -71,20 +73,22 @@ def build(spec: WorkloadSpec, files: Path | None) -> Pack:
         (entry / "facts.json").write_text(json.dumps(facts))
 
     manifest = {
-        "debian": {package.name: package.version for package in planned.packages},
+        **system.manifest(planned.packages),
         "scripts": scripts,
         "python": sorted(table.python),
         "pip": table.python and python.settings_digest(),
         "unpack": archives,
         "files": files and [spec.name, files.parent.name],
-        "recipe": [system.recipe(), cache.recipe(__file__, python.__file__)],
+        "recipe": cache.recipe(__file__, python.__file__),
     }
     with blame(f"workload.{spec.name}"):
         entry = cache.cached("packs", manifest, make, spec.name)
     facts = _facts(entry)
     asked = {name.partition("=")[0] for name in table.debian}
     versions = {p.name: p.version for p in planned.packages if p.name in asked} | facts["wheels"]
-    return Pack(entry / "root", versions, tuple(facts["needed"][0]), facts["needed"][1])
+    return Pack(
+        entry / "root", versions, tuple(facts["needed"][0]), facts["needed"][1], system.load_owners(entry)
+    )
 
 
 def compression_for(configs: Mapping[str, Config]) -> str:

@@ -1,12 +1,13 @@
 """What each workload needs in the image: small files for the initramfs, and a pack for the rest."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kmatrix.formats.workloads import Workload
 from kmatrix.host.errors import BadInput
 from kmatrix.packs import own_files, pack, tree
+from kmatrix.packs.owners import Owners
 from kmatrix.packs.pack import Config
 from kmatrix.plan.workloads import WorkloadSpec
 
@@ -19,13 +20,14 @@ class Parts:
     """`files` go to /workloads/NAME in the initramfs, and `root` is the pack's content, as a folder.
 
     `files` is None if there are none, or `root` has them. `oldest` is the oldest kernel that it runs on,
-    and what sets that.
+    and what sets that. `owners` are the owners and modes in the pack that the folder does not show.
     """
 
     workload: Workload
     files: Path | None
     root: Path | None
     oldest: tuple[tuple[int, ...], str]
+    owners: Owners = field(default_factory=dict)
 
     def check_kernel(self, release: str, config: Config = None) -> None:
         needed, because = self.oldest
@@ -55,9 +57,8 @@ def gather(spec: WorkloadSpec) -> Parts:
         return Parts(spec.workload, files, None, oldest)
     built = pack.build(spec, files if large else None)
     oldest = max(oldest, (built.oldest_kernel, built.because))
-    return Parts(
-        replace(spec.workload, packages=built.versions), None if large else files, built.root, oldest
-    )
+    workload = replace(spec.workload, packages=built.versions)
+    return Parts(workload, None if large else files, built.root, oldest, built.owners)
 
 
 def check_can_mount(workload: Workload, release: str, config: Config) -> None:

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from pathlib import Path
 
 from kmatrix.formats.workloads import FILES
@@ -54,9 +54,14 @@ class System:
     steps: tuple[tuple[str, str], ...] = ()
 
 
-def recipe() -> str:
+def manifest(packages: Sequence[Package]) -> dict[str, object]:
+    """What a system with these packages is made of."""
     modules = (owners, sandbox, services, tree, unscripted)
-    return cache.recipe(__file__, *(str(module.__file__) for module in modules))
+    return {
+        "debian": {package.name: package.version for package in packages},
+        "contents": cache.key({package.name: package.sha256 for package in packages}),
+        "installed by": cache.recipe(__file__, *(str(module.__file__) for module in modules)),
+    }
 
 
 def plan(names: Sequence[str], *, scripts: bool) -> System:
@@ -126,7 +131,16 @@ def _configuring(names: Sequence[str]) -> str:
 
 @functools.cache
 def _base_packages() -> list[Package]:
-    return debian.archive().closure(_BASE)
+    """apt takes seconds to find them, so its answer is kept for as long as the index stays the same."""
+    archive = debian.archive()
+
+    def make(entry: Path) -> None:
+        (entry / "packages.json").write_text(json.dumps([astuple(p) for p in archive.closure(_BASE)]))
+
+    index = [cache.file_digest(path) for path in sorted(archive.state.glob("lists/*Release"))]
+    entry = cache.cached("packs", {"names": _BASE, "index": index}, make, "list of the base system")
+    rows = json.loads((entry / "packages.json").read_text())
+    return [Package(name, version, sha, size, tuple(depends)) for name, version, sha, size, depends in rows]
 
 
 def _base() -> Path:
@@ -141,8 +155,7 @@ def _base() -> Path:
         (root / "var/lib/dpkg/status").touch()
         save_owners(entry, _run_dpkg(root, f"{_DPKG} --install {GIVEN}/*.deb", packages))
 
-    manifest = {"debian": {p.name: p.version for p in packages}, "recipe": recipe()}
-    return cache.cached("packs", manifest, make, "base system")
+    return cache.cached("packs", manifest(packages), make, "base system")
 
 
 def _run_dpkg(root: Path, script: str, packages: Sequence[Package]) -> Owners:
