@@ -11,10 +11,15 @@ _DISK_CLASSES = ("0x01", "0x0c03")  # storage, USB
 
 def load(*names: str) -> None:
     """A module that is built in, missing or of no use on this machine is no error."""
-    if names and os.path.exists(f"/lib/modules/{os.uname().release}/modules.dep"):
+    if names:
+        _modprobe("-a", *names)
+
+
+def _modprobe(*arguments: str) -> None:
+    if os.path.exists(f"/lib/modules/{os.uname().release}/modules.dep"):
         # BusyBox first offers each file as it is, and kernels that cannot unpack it complain.
         with kernel_log.silence():
-            programs.run("modprobe", "-qa", *names)
+            programs.run("modprobe", "-q", *arguments)
 
 
 class Drivers:
@@ -44,7 +49,14 @@ def load_ipmi_watchdog() -> None:
     if sysfs.children("/sys/bus/acpi/devices", "IPI0001") or sysfs.children(
         "/sys/devices/platform", "dmi-ipmi"
     ):
-        load("ipmi_si", "ipmi_watchdog")
+        load("ipmi_si")
+        # Not every modprobe takes a module's options from the kernel's command line.
+        options = (
+            f"{name.partition('.')[2]}={value}"
+            for name, value in sysfs.parameters().items()
+            if name.startswith("ipmi_watchdog.")
+        )
+        _modprobe("ipmi_watchdog", *options)
 
 
 def load_for_cpu() -> None:

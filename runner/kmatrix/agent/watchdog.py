@@ -36,15 +36,18 @@ class Watchdog:
         """Start every watchdog that is not running yet. One that is already ours refuses to be opened."""
         # In reverse, so that /dev/watchdog comes last: it is mostly another name for /dev/watchdog0.
         for path in reversed(sysfs.children("/dev", "watchdog")):
-            with contextlib.suppress(OSError), self._lock:
-                descriptor = os.open(path, os.O_WRONLY)
-                self._names[descriptor] = "unknown"
-                support = fcntl.ioctl(descriptor, _GET_SUPPORT, bytes(40))
-                self._names[descriptor] = support[8:].partition(b"\0")[0].decode(errors="replace")
-                _set_timeout(descriptor, self._timeout)
-                (granted,) = struct.unpack("i", fcntl.ioctl(descriptor, _GET_TIMEOUT, bytes(4)))
-                self._interval = min(self._interval, max(granted, 1) / 4)
-                self._changed.set()
+            self._take(path)
+
+    def _take(self, path: str) -> None:
+        with contextlib.suppress(OSError), self._lock:
+            descriptor = os.open(path, os.O_WRONLY)
+            self._names[descriptor] = "unknown"
+            support = fcntl.ioctl(descriptor, _GET_SUPPORT, bytes(40))
+            self._names[descriptor] = support[8:].partition(b"\0")[0].decode(errors="replace")
+            _set_timeout(descriptor, self._timeout)
+            (granted,) = struct.unpack("i", fcntl.ioctl(descriptor, _GET_TIMEOUT, bytes(4)))
+            self._interval = min(self._interval, max(granted, 1) / 4)
+            self._changed.set()
 
     def allow(self, seconds: float) -> None:
         """The next step may take this long, beyond the usual allowance."""
@@ -52,6 +55,9 @@ class Watchdog:
 
     def leave(self, running: Collection[str] = ()) -> None:
         """Feed the named watchdogs a last time and stop the others, which nobody is going to feed."""
+        # The IPMI driver starts its timer by itself, and only one that is open can be stopped.
+        if not self._names and sysfs.children("/sys/bus/platform/devices", "ipmi_bmc"):
+            self._take("/dev/watchdog")
         self._feed()
         with self._lock:
             for descriptor in [d for d, name in self._names.items() if name not in running]:

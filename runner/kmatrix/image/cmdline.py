@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 from kmatrix.formats import crash_area
 from kmatrix.formats.plan import Settings
+from kmatrix.formats.watchdogs import ipmi_parameters
 from kmatrix.host.errors import BadInput
 
 # The kernel takes 2047 bytes. The agent adds its token and what it has learnt of the machine.
-LIMIT = 1400
+LIMIT = 1460
 # Nothing that the launcher does to the CPU may reach a cell: no mitigation, no 5-level paging, no TSX
 # control, no hardware-managed P-states.
 _NEUTRAL = ("mitigations=off", "no5lvl", "tsx=on", "intel_pstate=no_hwp")
@@ -26,6 +27,7 @@ def _common(image: str, settings: Settings) -> list[str]:
         *([f"console={settings.console}"] if settings.console else []),
         "printk.devkmsg=on",
         "watchdog.stop_on_reboot=0",
+        *ipmi_parameters(settings),
         # Any other back end would write to the firmware's variables.
         "pstore.backend=ramoops",
         "noresume",
@@ -34,7 +36,7 @@ def _common(image: str, settings: Settings) -> list[str]:
 
 
 def launcher_cmdline(image: str, settings: Settings) -> str:
-    """A panic halts the launcher. Resetting would only start it again."""
+    """A panic halts the launcher. Resetting at once would only start it again."""
     return " ".join(["quiet", *_NEUTRAL, "panic=0", crash_area.RESERVATION, *_common(image, settings)])
 
 
