@@ -1,13 +1,14 @@
 """What a block device is, and what uses it."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from kmatrix.host import process
 
 _COLUMNS = "PATH,TYPE,SIZE,MODEL,FSTYPE,LABEL,MOUNTPOINTS,LOG-SEC,RO"
+TAGS = ("UUID", "LABEL", "PARTUUID", "PARTLABEL")
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,31 @@ class Device:
 
     def family(self) -> list["Device"]:
         return [self, *(member for child in self.children for member in child.family())]
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A block device as fstab and its like can name it. `tags` holds its UUID, LABEL and so on."""
+
+    path: str
+    number: str = ""
+    file_system: str = ""
+    tags: dict[str, str] = field(default_factory=dict)
+
+
+def volumes(*paths: Path) -> list[Volume]:
+    """Of these devices and their partitions, or else of all."""
+    columns = ",".join(["KNAME", "MAJ:MIN", "FSTYPE", *TAGS])
+    listing = process.output(["lsblk", "--json", "--list", "--paths", f"--output={columns}", *paths])
+    return [
+        Volume(
+            row["kname"],
+            row["maj:min"].strip(),
+            row["fstype"] or "",
+            {tag: row[tag.lower()] for tag in TAGS if row[tag.lower()]},
+        )
+        for row in json.loads(listing)["blockdevices"]
+    ]
 
 
 def inspect(path: Path) -> Device:

@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from kmatrix.formats import words
@@ -12,7 +12,7 @@ from kmatrix.host.console import confirm, say, warn
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.image.disk import MEGABYTE, SECTOR
 from kmatrix.image.output import holds_results
-from kmatrix.sweep import amend, devices
+from kmatrix.sweep import amend, devices, references
 from kmatrix.sweep.collect import collected
 from kmatrix.sweep.results import open_image, open_journal
 
@@ -26,7 +26,7 @@ def write_image(image: Path, target: Path, *, host: str | None, confirmed: bool,
         amend.check_assignment(journal, host)
         check_unswept(journal, image)
         size, device = journal.start + journal.size, devices.inspect(target)
-        check_device(device, size)
+        check_device(device, size, references.naming(Path("/"), devices.volumes(target)))
         with _exclusively(target) as disk:
             if not discard:
                 _check_results(target)
@@ -56,14 +56,17 @@ def check_unswept(journal: Journal, image: Path) -> None:
         warn(f"{position.finished} of the {position.total} boots in {image} are done, and will not run again")
 
 
-def check_device(device: devices.Device, size: int) -> None:
+def check_device(device: devices.Device, size: int, named: Sequence[references.Reference] = ()) -> None:
+    """`named` are the lines of the host's configuration that name the device or a part of it."""
+    mounted = [member for member in device.family() if member.mounts]
+    for member in mounted:
+        if {"/", "/boot", "/boot/efi", "/usr", "[SWAP]"} & set(member.mounts):
+            raise BadInput(f"{device.path} holds the running system: {_use(member)}", "Choose another disk.")
+    references.refuse(device.path, named)
+    if mounted:
+        hint = "Unmount it, if it is the right disk."
+        raise BadInput(f"{device.path} is mounted: {_use(mounted[0])}", hint)
     for member in device.family():
-        if member.mounts:
-            system = {"/", "/boot", "/boot/efi", "/usr", "[SWAP]"} & set(member.mounts)
-            use = f"{member.path} is in use as {', '.join(member.mounts)}"
-            if system:
-                raise BadInput(f"{device.path} holds the running system: {use}", "Choose another disk.")
-            raise BadInput(f"{device.path} is mounted: {use}", "Unmount it, if it is the right disk.")
         if member is not device and member.kind != "part":
             raise BadInput(f"{device.path} is part of {member.path} ({member.kind})", "Choose another disk.")
     for member in device.family():
@@ -76,6 +79,10 @@ def check_device(device: devices.Device, size: int) -> None:
         raise BadInput(f"{device.path} has {words.size(device.size)}, and the image needs {words.size(size)}")
     if device.sector != SECTOR and device.kind != "part":
         raise BadInput(f"{device.path} has sectors of {device.sector} bytes", "The image boots from 512.")
+
+
+def _use(device: devices.Device) -> str:
+    return f"{device.path} is in use as {', '.join(device.mounts)}"
 
 
 def describe(device: devices.Device) -> str:

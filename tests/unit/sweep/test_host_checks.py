@@ -5,8 +5,8 @@ import pytest
 from kmatrix.cli.main import main
 from kmatrix.host.errors import BadInput
 from kmatrix.host.resources import resource
-from kmatrix.sweep import doctor
-from kmatrix.sweep.devices import Device
+from kmatrix.sweep import doctor, references
+from kmatrix.sweep.devices import Device, Volume
 from kmatrix.sweep.write import check_device
 from tests.unit.files import write_files
 
@@ -46,6 +46,65 @@ def test_write_refuses_a_disk(changes, message):
     check_device(replace(STICK, children=(PART,)), 100_000_000)
     with pytest.raises(BadInput, match=message):
         check_device(replace(STICK, **changes), 100_000_000)
+
+
+SPARE = Volume(
+    "/dev/sdx1",
+    "8:113",
+    "ext4",
+    {"UUID": "0f-ab", "LABEL": "my data", "PARTUUID": "77-01", "PARTLABEL": "spare"},
+)
+
+
+def naming_the_spare(root, files):
+    (root / "dev/disk/by-id").mkdir(parents=True)
+    (root / "dev/disk/by-id/ata-X-part1").symlink_to("../../sdx1")
+    return references.naming(write_files(root, files), [SPARE])
+
+
+@pytest.mark.parametrize(
+    ("file", "line"),
+    [
+        ("etc/fstab", "/dev/sdx1 /data ext4 defaults 0 2"),
+        ("etc/fstab", "UUID=0F-AB /data ext4 nofail"),
+        ("etc/fstab", r"LABEL=my\040data /data"),
+        ("etc/fstab", 'PARTUUID="77-01" none swap sw'),
+        ("etc/fstab", "PARTLABEL=spare /data ext4"),
+        ("etc/fstab", "ID=ata-X-part1 /data ext4"),
+        ("etc/fstab", "/dev/disk/by-id/ata-X-part1 /data ext4"),
+        ("etc/fstab", "/dev/sda3 /data xfs logdev=/dev/sdx1"),
+        ("etc/crypttab", "swap PARTUUID=77-01 /dev/urandom swap"),
+        ("etc/crypttab", "home /dev/sda3 /key:UUID=0f-ab luks"),
+        ("etc/systemd/system/data.mount", "What=/dev/disk/by-id/ata-X-part1"),
+        ("usr/lib/systemd/system/dev-sdx1.swap", "What = /dev/sdx1"),
+        ("proc/cmdline", "resume=8:113"),
+        ("etc/default/grub.d/x.cfg", "resume=UUID=0f-ab"),
+        ("etc/initramfs-tools/conf.d/resume", "RESUME=/dev/sdx1"),
+    ],
+)
+@pytest.mark.parametrize("mounts", [(), ("/data",)])
+def test_write_refuses_what_the_next_boot_looks_for_and_names_the_line(tmp_path, file, line, mounts):
+    named = naming_the_spare(tmp_path, {file: f"# {line}\n{line}\n"})
+    with pytest.raises(BadInput) as caught:
+        check_device(replace(STICK, children=(replace(PART, mounts=mounts),)), 1, named)
+    assert str(caught.value).splitlines()[1:] == [f"  /{file}, line 2: {line}"]
+
+
+def test_lines_that_name_other_devices_or_are_overridden_do_not_count(tmp_path):
+    files = {
+        "etc/fstab": "/dev/sdx10 /a ext4\nLABEL=my /b ext4\nspare /c tmpfs\nUUID= /d ext4\n\n",
+        "proc/cmdline": "noresume xresume=/dev/sdx1",
+        "usr/lib/systemd/system/a.mount": "What=/dev/sdx1",
+        "etc/systemd/system/a.mount.d/other.conf": "What=/dev/sdy1",
+    }
+    assert naming_the_spare(tmp_path, files) == []
+
+
+def test_of_a_command_line_only_resume_is_shown(tmp_path):
+    files = {"etc/default/grub": 'GRUB_CMDLINE_LINUX="x=hunter2 resume=/dev/sdx1"'}
+    assert list(map(str, naming_the_spare(tmp_path, files))) == [
+        "/etc/default/grub, line 1: resume=/dev/sdx1"
+    ]
 
 
 def test_write_refuses_a_plain_file(tmp_path, capsys):
