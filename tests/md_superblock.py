@@ -6,7 +6,9 @@ UUID = "6b6d6174726978007261696431000001"
 DATA_OFFSET = 1 << 20
 
 
-def superblock(role, size=8 << 20, *, uuid=UUID, members=2, events=7, synced=2**64 - 1, features=0):
+def superblock(
+    role, size=8 << 20, *, uuid=UUID, members=2, events=7, synced=2**64 - 1, features=0, block_size=0
+):
     """It belongs 4096 bytes into a member of a RAID1 array of `size` bytes."""
     sectors = size // 512
     array = struct.pack(
@@ -24,7 +26,7 @@ def superblock(role, size=8 << 20, *, uuid=UUID, members=2, events=7, synced=2**
         members,
     )
     device = struct.pack("<QQQ8xI4x16s8x", DATA_OFFSET // 512, sectors, 8, role, bytes([role + 1]) * 16)
-    state = struct.pack("<QQQ4xI32x", 1, events, synced, 128)
+    state = struct.pack("<QQQ4xII28x", 1, events, synced, 128, block_size)
     block = bytearray(
         array + device + state + struct.pack(f"<{members}H", *range(members)).ljust(256, b"\xff")
     )

@@ -13,25 +13,43 @@ TICKET = "/kmatrix-ticket.json"
 # a controller that keeps counting through the reset would then reset the host's own system.
 HOSTED = ("kmatrix.hosted=1", "ipmi_watchdog.panic_wdt_timeout=1")
 CHUNK = 1 << 20
-# The drivers that may stand between a kernel and a host's disk: the name in sysfs, and the option.
+
+
+@dataclass(frozen=True)
+class Driver:
+    """`since` is the first `Plan.agent` whose images tell whether a kernel lacks it."""
+
+    option: str
+    module: str
+    since: int = 0
+
+
+# The drivers that may stand between a kernel and a host's disk, by their names in sysfs.
 DRIVERS = {
-    "raid1": "MD_RAID1",
-    "device-mapper": "BLK_DEV_DM",
-    "ipmi_watchdog": "IPMI_WATCHDOG",
-    "nvme": "BLK_DEV_NVME",
-    "vmd": "VMD",
-    "sd": "BLK_DEV_SD",
-    "ahci": "SATA_AHCI",
-    "ata_piix": "ATA_PIIX",
-    "megaraid_sas": "MEGARAID_SAS",
-    "mpt3sas": "SCSI_MPT3SAS",
-    "smartpqi": "SCSI_SMARTPQI",
-    "hpsa": "SCSI_HPSA",
-    "aacraid": "SCSI_AACRAID",
-    "virtio_blk": "VIRTIO_BLK",
-    "virtio_scsi": "SCSI_VIRTIO",
-    "usb-storage": "USB_STORAGE",
-    "uas": "USB_UAS",
+    "raid1": Driver("MD_RAID1", "raid1"),
+    "device-mapper": Driver("BLK_DEV_DM", "dm_mod"),
+    "ipmi_watchdog": Driver("IPMI_WATCHDOG", "ipmi_watchdog"),
+    "nvme": Driver("BLK_DEV_NVME", "nvme"),
+    "vmd": Driver("VMD", "vmd"),
+    "sd": Driver("BLK_DEV_SD", "sd_mod"),
+    "ahci": Driver("SATA_AHCI", "ahci"),
+    "ata_piix": Driver("ATA_PIIX", "ata_piix"),
+    "megaraid_sas": Driver("MEGARAID_SAS", "megaraid_sas"),
+    "mpt3sas": Driver("SCSI_MPT3SAS", "mpt3sas"),
+    "smartpqi": Driver("SCSI_SMARTPQI", "smartpqi"),
+    "hpsa": Driver("SCSI_HPSA", "hpsa"),
+    "aacraid": Driver("SCSI_AACRAID", "aacraid"),
+    "virtio_blk": Driver("VIRTIO_BLK", "virtio_blk"),
+    "virtio_scsi": Driver("SCSI_VIRTIO", "virtio_scsi"),
+    "usb-storage": Driver("USB_STORAGE", "usb_storage"),
+    "uas": Driver("USB_UAS", "uas"),
+    "mpi3mr": Driver("SCSI_MPI3MR", "mpi3mr", since=1),
+    "mmcblk": Driver("MMC_BLOCK", "mmc_block", since=1),
+    "sdhci-pci": Driver("MMC_SDHCI_PCI", "sdhci_pci", since=1),
+    "sdhci-acpi": Driver("MMC_SDHCI_ACPI", "sdhci_acpi", since=1),
+    "hv_storvsc": Driver("HYPERV_STORAGE", "hv_storvsc", since=1),
+    "hv_pci": Driver("PCI_HYPERV", "pci_hyperv", since=1),
+    "vmw_pvscsi": Driver("VMWARE_PVSCSI", "vmw_pvscsi", since=1),
 }
 
 
@@ -45,6 +63,10 @@ class Site:
     size: int
     extents: tuple[Blob, ...] = ()
     array: str = ""
+
+    def on_member(self, data_offset: int) -> "Site":
+        """The same image on a member of the array, whose data starts there."""
+        return Site(self.size, tuple(Blob(data_offset + e.offset, e.size) for e in self.extents))
 
     def pieces(self, area: Blob) -> Iterator[tuple[int, int]]:
         """The offsets and sizes on the device of an area of the image, in pieces that are quick to read."""
@@ -99,4 +121,4 @@ class Ticket:
 def lacking(config: Mapping[str, str] | None, *, modular: bool) -> tuple[str, ...]:
     """The `DRIVERS` that a kernel is known not to have. `modular` is whether its modules came with it."""
     present = ("y", "m") if modular else ("y",)
-    return tuple(name for name, option in DRIVERS.items() if config and config.get(option) not in present)
+    return tuple(name for name, d in DRIVERS.items() if config and config.get(d.option) not in present)

@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
+from kmatrix.formats.launch import DRIVERS
 from kmatrix.formats.watchdogs import WATCHDOGS
 from kmatrix.host import cache, process
 from kmatrix.host.errors import BadInput, suggest
@@ -14,11 +15,9 @@ from kmatrix.initramfs.layers import HOME
 from kmatrix.kernels.kernel import Kernel
 
 MODULES = {
-    "disks": "sd_mod ahci ata_piix nvme vmd mmc_block sdhci_pci sdhci_acpi",
-    "USB": "usb_storage uas xhci_pci xhci_pci_renesas ehci_pci ohci_pci uhci_hcd",
-    "server controllers": "mpt3sas megaraid_sas smartpqi hpsa aacraid",
-    "virtual disks": "virtio_pci virtio_blk virtio_scsi vmw_pvscsi hv_storvsc xen_blkfront",
-    "a host's own disks": "raid1 dm_mod",
+    "disks": " ".join(driver.module for driver in DRIVERS.values()),
+    "USB": "xhci_pci xhci_pci_renesas ehci_pci ohci_pci uhci_hcd",
+    "virtual disks": "virtio_pci xen_blkfront",
     "watchdogs": " ".join(module for _, module in WATCHDOGS.values()),
     "what watchdogs sit on": "ipmi_si lpc_ich i2c_i801",
     "evidence": "msr ramoops configs",

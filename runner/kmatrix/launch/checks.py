@@ -1,10 +1,14 @@
 """Whether the host can leave and come back, and whether this sweep can be run without firmware at hand."""
 
+import itertools
+import os
+import re
 from pathlib import Path
 
 from kmatrix.agent import sysfs, verify
 from kmatrix.formats import words
 from kmatrix.formats.facts import Facts
+from kmatrix.formats.launch import DRIVERS
 from kmatrix.formats.plan import Cell, memory_needed
 from kmatrix.formats.progress import Position
 from kmatrix.formats.watchdogs import WATCHDOGS
@@ -16,6 +20,7 @@ from kmatrix.sweep.doctor import check_kexec
 
 _NOT_ON_A_DISK = ("rootfs", "tmpfs", "ramfs", "overlay", "aufs", "squashfs", "nfs", "nfs4")
 _INHERITED, _INHERITED_LIMIT = ("console=", "reboot="), 160
+_SYSTEMD_THAT_JUMPS = 246
 
 
 def check_host(system: System) -> None:
@@ -30,6 +35,12 @@ def check_host(system: System) -> None:
     if not system.is_root():
         raise BadInput("launch needs root, also to check", "Run it with sudo.")
     check_kexec(system.root)
+    if read("sys/hypervisor/type") == "xen":
+        raise Failure(
+            "this machine runs under Xen, where a kexec often does not arrive or loses the disks",
+            "Boot the image as the disk of a guest of its own.",
+        )
+    _check_shutdown(system)
     kind = [mount.kind for mount in mounts(system.root) if mount.point == "/"][-1:]
     if kind and kind[0] in _NOT_ON_A_DISK:
         hint = "Launch from the installed system, not from a rescue system."
@@ -42,9 +53,24 @@ def check_host(system: System) -> None:
             )
 
 
+def _check_shutdown(system: System) -> None:
+    """Two kinds of shutdown end by running the program kexec, and merely reboot if it is missing."""
+    root = system.root
+    if any(os.access(root / folder / "kexec", os.X_OK) for folder in ("usr/sbin", "usr/bin", "sbin", "bin")):
+        return
+    if any((root / "run/initramfs" / name).exists() for name in (".need_shutdown", "lib/dracut-lib.sh")):
+        who = "dracut, which ends this host's shutdown,"
+    elif (version := system.systemd_version()) < _SYSTEMD_THAT_JUMPS:
+        who = f"systemd {version}"
+    else:
+        return
+    raise Failure(f"{who} needs the program kexec, and would reboot instead", "Install kexec-tools.")
+
+
 def inherited_parameters(cmdline: str) -> tuple[str, ...]:
-    """Where the provider listens, and how this machine resets."""
-    found = tuple(word for word in cmdline.split() if word.startswith(_INHERITED))
+    """Where the provider listens, and how this machine resets. The rest may hold secrets, and stays."""
+    for_kernel = itertools.takewhile("--".__ne__, re.findall(r'(?:"[^"]*"?|\S)+', cmdline))
+    found = tuple(word for word in for_kernel if word.startswith(_INHERITED))
     if len(" ".join(found)) > _INHERITED_LIMIT:
         raise Failure(f"the host's console= and reboot= take more than {_INHERITED_LIMIT} bytes")
     return found
@@ -58,11 +84,26 @@ def check_reach(position: Position, layout: Layout) -> None:
     launcher = position.plan.launcher
     if not launcher:
         raise BadInput("the image has no launcher", "Build it again.")
+    plan, place = position.plan, f"the image, {layout.describe()}"
+    named = {module.replace("-", "_") for module in plan.settings.modules}
+    if unknown := sorted(layout.drivers - set(DRIVERS) - named):
+        raise BadInput(
+            f"no kernel of the sweep is known to have {unknown[0]}, the driver that leads to {place}",
+            f'Add modules = ["{unknown[0]}"] under [machine], see that every kernel has it, and build again.',
+        )
+    needed = sorted(layout.drivers.intersection(DRIVERS))
+    if untold := [name for name in needed if DRIVERS[name].since > plan.agent]:
+        raise BadInput(
+            f"an older kmatrix built the image, and did not note whether its kernels have {untold[0]}, "
+            f"which leads to {place}",
+            "Build it again.",
+        )
     for name, boot in [("the launcher", launcher), *((c.name, c.boot) for c in cells_to_boot(position))]:
-        if missing := sorted(layout.drivers.intersection(boot.lacks)):
+        if missing := [driver for driver in needed if driver in boot.lacks]:
+            options = ", ".join(f"CONFIG_{DRIVERS[driver].option}" for driver in missing)
             raise BadInput(
-                f"{name} could not reach the image, {layout.describe()}: it lacks {', '.join(missing)}",
-                'Build it with config = "metal", or take a distribution\'s kernel.',
+                f"{name} could not reach {place}: it lacks {', '.join(missing)}",
+                f'Build it with config = "metal" and {options}, or take a distribution\'s kernel.',
             )
 
 

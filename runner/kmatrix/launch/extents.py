@@ -88,7 +88,8 @@ def fill(file: int, holes: list[Blob]) -> None:
     for hole in holes:
         for at in range(hole.offset, hole.offset + hole.size, CHUNK):
             os.pwrite(file, os.pread(file, min(CHUNK, hole.offset + hole.size - at), at), at)
-    os.fsync(file)
+    if holes:
+        os.fsync(file)
 
 
 def stretches(extents: list[Extent], size: int) -> tuple[Blob, ...]:
@@ -108,8 +109,6 @@ def stretches(extents: list[Extent], size: int) -> tuple[Blob, ...]:
 
 def compare(file: int, site: Site, device: int) -> None:
     """Read the whole image from the device, as the cells will, and from the file."""
-    for extent in site.extents:
-        os.posix_fadvise(device, extent.offset, extent.size, os.POSIX_FADV_DONTNEED)
     at = 0
     for offset, size in site.pieces(Blob(0, sum(extent.size for extent in site.extents))):
         if os.pread(device, size, offset) != os.pread(file, size, at):

@@ -2,11 +2,13 @@
 
 import os
 import re
-from dataclasses import dataclass
+import stat
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from kmatrix.agent import sysfs
 from kmatrix.agent.hosted import md
+from kmatrix.formats.launch import DRIVERS
 from kmatrix.host.errors import BadInput, Failure
 
 _ELSEWHERE = "Put it on ext4 or XFS, on a plain partition or md RAID1, or on a spare partition."
@@ -23,17 +25,28 @@ _FAR_OR_VIRTUAL = {
     "/virtual/block/": "a virtual device",
 }
 _SOUND = {"in_sync", "write_mostly", "failfast"}
+_ABOVE_CONTROLLERS = ("sd", "mmcblk")
 
 
 class Busy(Failure):
     """It will pass by itself."""
 
 
+class ResyncPending(Busy):
+    """md leaves an array that nobody has written to read-only, and does not resynchronise it until then."""
+
+    def __init__(self, array: str) -> None:
+        hint = f"Start it with `mdadm --readwrite /dev/{array}`; /proc/mdstat tells how long it takes."
+        super().__init__(f"the array /dev/{array} has a resync pending, and is auto-read-only", hint)
+        self.array = array
+
+
 @dataclass(frozen=True)
 class Layout:
     """The block device under an image. `array` is its UUID if it is RAID1, and `members` its parts.
 
-    `drivers` are what a kernel needs to reach the image. `file_system` is empty if the device is the image.
+    `drivers` are what a kernel needs to reach the image: names in `DRIVERS`, or else of modules.
+    `file_system` is empty if the device is the image. `lockless` is whether the array's bitmap is that kind.
     """
 
     name: str
@@ -41,7 +54,8 @@ class Layout:
     drivers: frozenset[str]
     file_system: str = ""
     array: str = ""
-    members: tuple[str, ...] = ()
+    members: dict[str, md.Member] = field(default_factory=dict)
+    lockless: bool = False
 
     def describe(self) -> str:
         device = f"/dev/{self.name}" + (f", RAID1 of {' and '.join(self.members)}" if self.array else "")
@@ -60,6 +74,11 @@ class Mount:
 def mounts(root: Path) -> list[Mount]:
     rows = (line.split(" ") for line in sysfs.read(f"{root}/proc/self/mountinfo").splitlines())
     return [Mount(row[0], row[2], row[4], row[row.index("-") + 1], row[-1]) for row in rows]
+
+
+def of_image(root: Path, descriptor: int) -> Layout:
+    status = os.fstat(descriptor)
+    return of_device(root, status.st_rdev) if stat.S_ISBLK(status.st_mode) else of_file(root, descriptor)
 
 
 def of_file(root: Path, descriptor: int) -> Layout:
@@ -107,8 +126,12 @@ def _layout(root: Path, folder: Path, file_system: str) -> Layout:
         return Layout(folder.name, size, drivers | ({"device-mapper"} if file_system else set()), file_system)
     members = _members(folder)
     drivers = frozenset({"raid1", "device-mapper"}).union(*(_disk_drivers(root, m) for m in members))
-    names = tuple(member.name for member in members)
-    return Layout(folder.name, size, drivers, file_system, _array_uuid(root, folder.name, names), names)
+    found = {member.name: _superblock(root, member.name) for member in members}
+    uuid, *others = {member.array for member in found.values()}
+    if others:
+        raise Failure(f"the members of /dev/{folder.name} do not agree on which array they belong to")
+    lockless = "[llbitmap]" in sysfs.read(f"{folder}/md/bitmap_type")
+    return Layout(folder.name, size, drivers, file_system, uuid, found, lockless)
 
 
 def _disk(folder: Path) -> Path:
@@ -125,12 +148,17 @@ def _disk_drivers(root: Path, folder: Path) -> frozenset[str]:
         raise _unproven("a partition of an md array" if disk != folder else "an md array within another")
     # An NVMe disk that could have two ports hangs under its subsystem, next to links to its controllers.
     controllers = [path.resolve() for path in disk.parent.glob("nvme[0-9]*") if path.is_symlink()]
-    drivers = set()
+    drivers: set[str] = set()
     for path in controllers or [disk]:
         for part, name in _FAR_OR_VIRTUAL.items():
             if part in f"/{path.relative_to(root.resolve())}":
                 raise _unproven(f"{name} ({disk.name})")
-        drivers |= {(up / "driver").resolve().name for up in path.parents if (up / "driver").is_symlink()}
+        chain = [(up / "driver").resolve() for up in path.parents if (up / "driver").is_symlink()]
+        drivers |= {driver.name for driver in chain if driver.name in DRIVERS}
+        controller = next((driver for driver in chain if driver.name not in _ABOVE_CONTROLLERS), None)
+        if controller and controller.name not in DRIVERS:
+            module = controller / "module"
+            drivers.add((module.resolve() if module.is_symlink() else controller).name.replace("-", "_"))
     return frozenset(drivers)
 
 
@@ -154,6 +182,10 @@ def _members(folder: Path) -> list[Path]:
         raise _unproven("md RAID1 with its bitmap in a file")
     if read("degraded") != "0":
         raise BadInput(f"the array {array} is degraded", "Mend it first; /proc/mdstat tells its state.")
+    if read("array_state") == "read-auto" and read("resync_start") != "none":
+        raise ResyncPending(folder.name)
+    if read("array_state") == "readonly":
+        raise BadInput(f"the array {array} is read-only", f"Run `mdadm --readwrite {array}`.")
     if read("sync_action") != "idle" or read("resync_start") != "none":
         work = read("sync_action").replace("idle", "resync")
         raise Busy(f"the array {array} has a {work} to finish", "Wait for it; /proc/mdstat tells how long.")
@@ -164,15 +196,10 @@ def _members(folder: Path) -> list[Path]:
     return [(member / "block").resolve() for member in members]
 
 
-def _array_uuid(root: Path, array: str, members: tuple[str, ...]) -> str:
-    uuids = set()
-    for name in members:
-        with (root / "dev" / name).open("rb", buffering=0) as file:
-            os.posix_fadvise(file.fileno(), 0, 8192, os.POSIX_FADV_DONTNEED)
-            member = md.read_member(file.fileno())
-        if not member or member.features:
-            raise _unproven(f"md RAID1 whose member {name} has bad blocks or unusual metadata")
-        uuids.add(member.array)
-    if len(uuids) != 1:
-        raise Failure(f"the members of /dev/{array} do not agree on which array they belong to")
-    return uuids.pop()
+def _superblock(root: Path, name: str) -> md.Member:
+    with (root / "dev" / name).open("rb", buffering=0) as file:
+        os.posix_fadvise(file.fileno(), 0, 8192, os.POSIX_FADV_DONTNEED)
+        member = md.read_member(file.fileno())
+    if not member or member.features:
+        raise _unproven(f"md RAID1 whose member {name} has bad blocks or unusual metadata")
+    return member

@@ -7,17 +7,18 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from kmatrix.agent import sysfs
 from kmatrix.formats import words
 from kmatrix.host.console import say
 from kmatrix.host.errors import Failure
 from kmatrix.launch import standing
 from kmatrix.launch.ending import last_ending
-from kmatrix.launch.layout import Busy
+from kmatrix.launch.layout import Busy, ResyncPending
 from kmatrix.launch.start import go, survey
 from kmatrix.launch.system import System
 from kmatrix.sweep.results import open_image
 
-# A panic during a write leaves an array to be synchronised, which on large disks takes hours.
+# An array may have a resync or a check to finish, which on large disks takes hours.
 _POLL, _POLLS = 20, 24 * 3600 // 20
 
 
@@ -49,7 +50,7 @@ def _follow(system: System, order: standing.Order, sleep: Callable[[float], obje
                     say(f"Not resuming: {ending.reason}")
                     standing.remove(system.root)
                     return
-                found = survey(system, journal, terms)
+                found = survey(system, Path(order.image), journal, terms)
                 say(f"Resuming, with {terms.resumes} more allowed: {ending.reason}")
                 go(system, Path(order.image), journal, found, terms)
                 return
@@ -58,6 +59,8 @@ def _follow(system: System, order: standing.Order, sleep: Callable[[float], obje
                 raise
             if polls_left == _POLLS - 1:
                 say(f"Waiting: {busy}")
+            if isinstance(busy, ResyncPending):
+                sysfs.write(f"{system.root}/sys/block/{busy.array}/md/array_state", "active")
         sleep(_POLL)
 
 

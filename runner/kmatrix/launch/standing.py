@@ -1,21 +1,20 @@
 """The standing order to resume: a file that holds it, and a service that reads it when the host is back."""
 
-import os
-import re
+import json
 import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from kmatrix.formats import codec
 from kmatrix.host import files
 from kmatrix.host.errors import Failure
+from kmatrix.host.resources import PACKAGE
+from kmatrix.launch import tmpfiles, units
 from kmatrix.launch.system import System
 from kmatrix.launch.terms import Terms
 
 SERVICE, MODULE = "kmatrix-resume.service", "kmatrix.launch.resume"
 _ORDER = "var/lib/kmatrix/resume.json"
-_UNIT = f"etc/systemd/system/{SERVICE}"
-_LINK = f"etc/systemd/system/multi-user.target.wants/{SERVICE}"
+_WANTED_BY = "multi-user.target"
 
 
 @dataclass(frozen=True)
@@ -29,22 +28,57 @@ class Order:
 
 def read(root: Path) -> Order | None:
     try:
-        return codec.decode(Order, (root / _ORDER).read_bytes())
+        return decode((root / _ORDER).read_bytes())
     except (FileNotFoundError, ValueError):
         return None
 
 
+def encode(order: Order) -> bytes:
+    terms = order.terms
+    stored = {
+        "deadline": terms.deadline,
+        "resumes": terms.resumes,
+        "pause": terms.pause,
+        "rehearsal": terms.rehearsal,
+        "without_watchdog": terms.without_watchdog,
+    }
+    whole = {"image": order.image, "token": order.token, "terms": stored}
+    return json.dumps(whole, separators=(",", ":")).encode()
+
+
+def decode(data: bytes) -> Order:
+    """Raises ValueError unless it is a whole order."""
+    match json.loads(data):
+        case {
+            "image": str(image),
+            "token": str(token),
+            "terms": {
+                "deadline": None | int() | float() as deadline,
+                "resumes": int(resumes),
+                "pause": int(pause),
+                "rehearsal": bool(rehearsal),
+                "without_watchdog": bool(without_watchdog),
+            },
+        }:
+            terms = Terms(
+                deadline=deadline,
+                resumes=resumes,
+                pause=pause,
+                rehearsal=rehearsal,
+                without_watchdog=without_watchdog,
+            )
+            return Order(image, token, terms)
+    raise ValueError("it is no order to resume")
+
+
 def place(root: Path, order: Order) -> None:
     """Durable once it returns, so that no crash gives a resume back."""
-    _write(root / _UNIT, unit(sys.executable).encode())
-    (root / _LINK).parent.mkdir(exist_ok=True)
-    if not (root / _LINK).is_symlink():
-        (root / _LINK).symlink_to(f"../{SERVICE}")
-    _write(root / _ORDER, codec.encode(order))
+    units.enable(root, SERVICE, _WANTED_BY, unit(sys.executable))
+    units.write(root / _ORDER, encode(order))
 
 
 def placed(root: Path) -> bool:
-    return (root / _UNIT).exists()
+    return any(path.exists() for path in units.paths(root, SERVICE, _WANTED_BY))
 
 
 def forget(root: Path) -> None:
@@ -55,11 +89,7 @@ def forget(root: Path) -> None:
 
 def remove(root: Path) -> bool:
     """Whether there was anything."""
-    paths = [root / name for name in (_ORDER, _LINK, _UNIT) if os.path.lexists(root / name)]
-    for path in paths:
-        path.unlink()
-        files.flush(path.parent)
-    return bool(paths)
+    return units.remove([root / _ORDER, *units.paths(root, SERVICE, _WANTED_BY)])
 
 
 def cancel(system: System) -> bool:
@@ -71,14 +101,16 @@ def cancel(system: System) -> bool:
 
 
 def check_possible(system: System) -> None:
-    # systemd runs no program with such a character in its path, however it is quoted.
-    if re.search(r"[\"'\\\x00-\x1f\x7f]", sys.executable) or not system.can_import(MODULE):
+    if not units.can_run(sys.executable) or not system.can_import(MODULE):
         hint = "Install kmatrix into a virtual environment with a plain path, as `make setup` does."
         raise Failure(f"a service could not start kmatrix with {sys.executable}, which --resume needs", hint)
+    for path in (Path(sys.executable).parent, PACKAGE):
+        if rule := tmpfiles.remover(system.root, path):
+            hint = "Install kmatrix in a folder that lasts, such as /opt."
+            raise Failure(f"--resume needs {path} after the reboot, and it is removed by {rule}", hint)
 
 
 def unit(python: str) -> str:
-    path = python.replace("%", "%%")
     return f"""\
 # `kmatrix launch --resume` wrote this. It goes when the sweep ends, or with `kmatrix launch --cancel`.
 [Unit]
@@ -86,7 +118,7 @@ Description=Resume the kmatrix sweep
 ConditionPathExists=/{_ORDER}
 
 [Service]
-ExecStart="{path}" -I -m {MODULE}
+ExecStart={units.program(python)} -I -m {MODULE}
 """
 
 
@@ -95,8 +127,3 @@ def lasting_name(root: Path, image: Path) -> Path:
     real = image.resolve()
     links = (link for kind in ("partuuid", "id") for link in sorted(root.glob(f"dev/disk/by-{kind}/*")))
     return next((link for link in links if link.resolve() == real), real)
-
-
-def _write(path: Path, data: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    files.replace(path, [data], 0o644)

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import stat
 import time
 import zlib
 from dataclasses import dataclass
@@ -17,9 +16,21 @@ from kmatrix.formats.launch import HOSTED, Proof, Site, Ticket
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import Launched, Stopped
 from kmatrix.formats.room import boot_size
+from kmatrix.formats.watchdogs import ipmi_parameters
 from kmatrix.host.console import confirm, printable, say
 from kmatrix.host.errors import BadInput, Failure
-from kmatrix.launch import checks, extents, layout, standing
+from kmatrix.launch import (
+    checks,
+    copies,
+    cpus,
+    extents,
+    guards,
+    layout,
+    old_images,
+    required,
+    standing,
+    tmpfiles,
+)
 from kmatrix.launch.ending import last_ending
 from kmatrix.launch.system import System
 from kmatrix.launch.terms import Terms
@@ -55,7 +66,7 @@ def launch(
             print("No boot is left to run. `kmatrix report` tells the results, and `extend` adds rounds.")
             return
         amend.check_assignment(journal, host)
-        found = survey(system, journal, terms)
+        found = survey(system, image, journal, terms)
         checks.check_resets(found.position, terms)
         if terms.resumes:
             standing.check_possible(system)
@@ -64,26 +75,32 @@ def launch(
             return
         if not confirmed:
             confirm("stop every service on this machine and start the sweep")
-            found = survey(system, journal, terms)
+            found = survey(system, image, journal, terms)
         standing.cancel(system)
         if host:
             amend.assign(journal, host)
         go(system, image, journal, found, terms)
 
 
-def survey(system: System, journal: Journal, terms: Terms) -> Survey:
+def survey(system: System, image: Path, journal: Journal, terms: Terms) -> Survey:
     """Raises unless all is fit for a launch."""
     checks.check_host(system)
     position, file, running = journal.replay(), journal.descriptor, system.facts()
     if terms.deadline and terms.deadline <= time.time():
         raise Failure("the deadline has passed")
-    where = _layout(system, file)
+    if rule := tmpfiles.remover(system.root, image):
+        hint = "Move it to a folder that lasts, such as /var/tmp or /srv."
+        raise BadInput(f"{image} would be deleted with its results when the host is back, by {rule}", hint)
+    where = layout.of_image(system.root, file)
+    required.check(system.root, system.volumes(), "" if where.file_system else f"/dev/{where.name}")
+    guards.check_possible(system.root)
     size = journal.start + journal.size
     holes = extents.gaps(extents.read(file), size) if where.file_system else []
     extents.check_room(file, holes)
     if journal.size - journal.end < boot_size(position.plan.workloads):
         raise Failure("the image's results partition is full", MAKE_ROOM)
     checks.check_reach(position, where)
+    old_images.check(journal, position, where)
     checks.check_cpu(system.root, position, running)
     seen = checks.watchdogs(system)
     if not terms.without_watchdog:
@@ -118,35 +135,42 @@ def go(system: System, image: Path, journal: Journal, found: Survey, terms: Term
     kernel = _read(journal, launcher.kernel)
     initrd = b"".join(_read(journal, part) for part in launcher.initrd)
     extents.fill(journal.descriptor, found.holes)
+    site = copies.locate(journal, found.layout)
+    copies.reconcile(system.root, journal, found.layout, site, _writable(journal))
+    journal.replay()
     launched, mark = Launched(os.urandom(16).hex(), time.time()), Blob(journal.start + journal.end, BLOCK)
     journal.append(launched)
     with contextlib.ExitStack() as undo:
         undo.callback(journal.append, Stopped("the launch was called off before the jump"))
-        ticket = _ticket(system, journal, found, terms, mark)
+        copies.prove(system.root, journal, found.layout, site)
+        ticket = _ticket(system, journal, found, terms, site, mark)
         # Of two consoles of a kind the kernel takes the first, and of two other parameters the last.
-        parameters = [*found.parameters, launcher.cmdline, "panic=5", "oops=panic", *HOSTED]
+        parameters = [*ticket.parameters, launcher.cmdline, "panic=5", "oops=panic", *HOSTED]
         undo.callback(system.unload)
         system.load(kernel, ticket.as_archive() + initrd, " ".join([*parameters, *system.acpi_parameters()]))
         undo.callback(standing.remove, system.root)
+        name = str(standing.lasting_name(system.root, image))
         if terms.resumes:
-            name = str(standing.lasting_name(system.root, image))
             standing.place(system.root, standing.Order(name, launched.token, terms))
         else:
             standing.remove(system.root)
-        # The launcher takes it over. One that runs already belongs to the host, which would stop it.
-        if "IPMI" in found.watchdogs and "ipmi_watchdog" not in launcher.lacks and not system.bmc_running():
+        # A timer that runs already belongs to the host, which would stop it.
+        timer_is_ours = "IPMI" in found.watchdogs and not system.bmc_running()
+        place = copies.fingerprint(journal.descriptor, site.extents) if found.layout.file_system else ""
+        undo.callback(guards.remove, system.root)
+        guards.install(system.root, guards.Departure(name, launched.token, place, timer_is_ours))
+        if place:
+            undo.callback(system.stop_service, guards.LAST_CHECK)
+            guards.start_last_check(system, name)
+        # The launcher takes it over.
+        if timer_is_ours and "ipmi_watchdog" not in launcher.lacks:
             undo.callback(system.set_bmc, 0)
             system.set_bmc(JUMP_GUARD)
+        undo.callback(cpus.restore, cpus.asleep(system.root))
+        system.wake_cpus()
         say("Shutting down into the sweep")
         system.leave()
         undo.pop_all()
-
-
-def _layout(system: System, file: int) -> layout.Layout:
-    status = os.fstat(file)
-    if stat.S_ISBLK(status.st_mode):
-        return layout.of_device(system.root, status.st_rdev)
-    return layout.of_file(system.root, file)
 
 
 def _read(journal: Journal, blob: Blob) -> bytes:
@@ -156,15 +180,14 @@ def _read(journal: Journal, blob: Blob) -> bytes:
     return data
 
 
-def _ticket(system: System, journal: Journal, found: Survey, terms: Terms, mark: Blob) -> Ticket:
-    file, where, size = journal.descriptor, found.layout, journal.start + journal.size
-    if where.file_system:
-        site = Site(where.size, extents.stretches(extents.read(file), size), where.array)
-        with (system.root / "dev" / where.name).open("rb", buffering=0) as device:
-            extents.compare(file, site, device.fileno())
-    else:
-        site = Site(where.size, (Blob(0, size),) if where.array else (), where.array)
-    writable = tuple(filter(None, (journal.plan.scratch, Blob(journal.start, journal.size))))
+def _writable(journal: Journal) -> tuple[Blob, ...]:
+    return tuple(filter(None, (journal.plan.scratch, Blob(journal.start, journal.size))))
+
+
+def _ticket(system: System, journal: Journal, found: Survey, terms: Terms, site: Site, mark: Blob) -> Ticket:
+    file, size, writable = journal.descriptor, journal.start + journal.size, _writable(journal)
+    # An image's own command lines have them from `Plan.agent` 1 on.
+    watchdog = () if journal.plan.agent else ipmi_parameters(journal.plan.settings)
     # The battery clock may run in local time, or have drifted.
     battery = sysfs.read(f"{system.root}/sys/class/rtc/rtc0/since_epoch")
     skew = int(battery) - time.time() if battery else 0
@@ -172,7 +195,7 @@ def _ticket(system: System, journal: Journal, found: Survey, terms: Terms, mark:
         site,
         mark=Proof((mark,), Site(size).digest(file, [mark])),
         writable=Proof(writable, Site(size).digest(file, writable)),
-        parameters=found.parameters,
+        parameters=(*found.parameters, *watchdog),
         deadline=terms.deadline and terms.deadline + skew,
         rehearsal=terms.rehearsal,
         without_watchdog=terms.without_watchdog,

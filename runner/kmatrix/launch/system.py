@@ -2,8 +2,11 @@
 
 import ctypes
 import os
+import re
 import signal
 import sys
+import time
+from collections.abc import Sequence
 from pathlib import Path
 
 from kmatrix.agent import facts, kexec, tuning
@@ -11,9 +14,10 @@ from kmatrix.formats.facts import Facts
 from kmatrix.host import process
 from kmatrix.host.errors import Failure
 from kmatrix.launch import bmc
+from kmatrix.sweep import devices
 
 _KEXEC_FILE_LOAD, _UNLOAD = 320, 1
-_BMC = Path("/dev/ipmi0")
+_BMC, _BMC_WAIT = Path("/dev/ipmi0"), 30
 
 
 class System:
@@ -28,6 +32,21 @@ class System:
     def acpi_parameters(self) -> list[str]:
         return kexec.acpi_parameters()
 
+    def volumes(self) -> list[devices.Volume]:
+        return devices.volumes()
+
+    def systemd_version(self) -> int:
+        number = re.search(r"\d+", process.output(["systemctl", "--version"]))
+        return int(number[0]) if number else 0
+
+    def reach_bmc(self) -> None:
+        """The drivers may have been loaded by hand before the launch."""
+        if not _BMC.exists():
+            process.run(["modprobe", "--all", "ipmi_si", "ipmi_devintf"], check=False)
+        give_up = time.monotonic() + _BMC_WAIT
+        while not _BMC.exists() and time.monotonic() < give_up:
+            time.sleep(0.2)
+
     def bmc_running(self) -> bool | None:
         return bmc.running(_BMC)
 
@@ -38,6 +57,11 @@ class System:
         """Whether this Python finds `module` without the user's environment, as a service has to."""
         command = [sys.executable, "-I", "-c", f"import {module}"]
         return process.run(command, check=False).returncode == 0
+
+    def start_service(self, name: str, properties: Sequence[str], command: Sequence[str]) -> None:
+        """One that lasts until the host is down."""
+        options = (f"--property={text}" for text in properties)
+        process.run(["systemd-run", "--quiet", "--collect", f"--unit={name}", *options, "--", *command])
 
     def stop_service(self, name: str) -> None:
         process.run(["systemctl", "stop", name], check=False)
@@ -58,12 +82,14 @@ class System:
     def unload(self) -> None:
         _kexec_file_load(-1, -1, b"", _UNLOAD)
 
+    def wake_cpus(self) -> None:
+        tuning.wake_cpus()
+
     def leave(self) -> None:
         """Have systemd stop every service, unmount every file system, and jump."""
         # The shutdown signals this process too, which must not look like a change of mind.
         for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(ending, signal.SIG_IGN)
-        tuning.wake_cpus()
         try:
             process.run(["systemctl", "kexec"])
         except Failure:

@@ -5,6 +5,7 @@ next word on a little disk of its own says, so that a fault comes just once.
 """
 
 import compileall
+import contextlib
 import os
 import py_compile
 import re
@@ -18,7 +19,7 @@ from kmatrix.host.resources import PACKAGE
 from kmatrix.sweep.guest import Guest, attach
 from tests.md_superblock import DATA_OFFSET, UUID, superblock
 from tests.system.debian_guest import make_guest
-from tests.system.harness import boot
+from tests.system.harness import boot, build
 
 MEGABYTE = 1 << 20
 SIZE = 1800 * MEGABYTE
@@ -39,6 +40,8 @@ dawdle) sleep 999 ;;
 esac'''
 timeout = 900
 """
+ONE_VARIANT = '[variants.plain]\ncmdline = "a=1"\n'
+LEFT_BEHIND = "step left-behind find /etc/systemd /var/lib -path '*kmatrix*' ! -type d"
 _PRELUDE = """
 cd /root
 echo >>boots
@@ -49,6 +52,7 @@ step() {
     said=$("$@" 2>&1 </dev/null)
     printf '<%s %s>\\n%s\\n</>\\n' "$name" $? "$said"
 }
+timer_runs() { python3 -I -c 'from kmatrix.launch.system import System; print(System().bmc_running())'; }
 off() { systemctl poweroff; }
 # As a service would, it takes its time when it is asked to stop, and notes that it was.
 serve() { trap 'echo stopped >>stops; exit' TERM; sleep 3000 & wait; }
@@ -80,8 +84,8 @@ class Server:
         os.truncate(self.spare, spare)
         process.run(["sfdisk", "--quiet", self.spare], feed=f"{partitions}\n".encode())
 
-    def run(self, *, bmc, other_watchdogs=True):
-        """From power-on until the host's system switches off. Gives each step's status and output."""
+    @contextlib.contextmanager
+    def power_on(self, *extra, bmc, other_watchdogs=True):
         command = Guest(cpus=1).machine()
         if not other_watchdogs:
             command[command.index("-machine") + 1] = "pc"  # q35 has one in its chipset
@@ -89,10 +93,28 @@ class Server:
             del command[at - 1 : at + 1]
         for number, disk in enumerate([*self.members, self.fuse, self.spare]):
             command += attach(disk, "virtio", f"disk{number}", boot=not number)
-        with boot(self.members[0], *(_BMC if bmc else ()), command=command) as machine:
+        with boot(self.members[0], *extra, *(_BMC if bmc else ()), command=command) as machine:
+            yield machine
+
+    def run(self, **options):
+        """From power-on until the host's system switches off. Gives each step's status and output."""
+        with self.power_on(**options) as machine:
             self.console = machine.wait_until_off()
-        steps = re.findall(r"<([\w-]+) (\d+)>\n(.*?)\n</>", self.console, re.DOTALL)
-        return {name: (int(status), said) for name, status, said in steps}
+        return steps_in(self.console)
+
+    def metadata(self):
+        """Of each member, all that lies before the array's data."""
+        found = []
+        for member in self.members:
+            with member.open("rb") as file:
+                found.append(file.read(MEGABYTE + DATA_OFFSET))
+        return found
+
+    def lose_write(self, role, path, offset):
+        """As a panic between the writes to two members does: one of them keeps its zeros in this block."""
+        block = process.output(["debugfs", "-R", f"bmap {path} {offset // 4096}", self.file_system()])
+        with self.members[role].open("r+b") as file:
+            os.pwrite(file.fileno(), bytes(4096), MEGABYTE + DATA_OFFSET + int(block) * 4096)
 
     def file_system(self, role=0):
         return f"{self.members[role]}?offset={MEGABYTE + DATA_OFFSET}"
@@ -101,11 +123,25 @@ class Server:
         process.run(["debugfs", "-R", f"dump {path} {target}", self.file_system()])
         return target
 
+    def halves_agree(self):
+        command = ["cmp", f"--ignore-initial={MEGABYTE + DATA_OFFSET}", *self.members]
+        return process.run(command, check=False).returncode == 0
+
     def check_unharmed(self):
-        process.run(["cmp", f"--ignore-initial={MEGABYTE + DATA_OFFSET}", *self.members])
+        assert self.halves_agree()
         process.run(["e2fsck", "-fn", self.file_system()])
         for member in self.members:
             process.run(["cmp", f"--bytes={MEGABYTE}", member, member.with_suffix(".boot")])
+
+
+def steps_in(console):
+    steps = re.findall(r"<([\w-]+) (\d+)>\n(.*?)\n</>", console, re.DOTALL)
+    return {name: (int(status), said) for name, status, said in steps}
+
+
+def image_in(folder, matrix):
+    folder.mkdir()
+    return build(folder, matrix)
 
 
 def _installed(folder):

@@ -6,12 +6,11 @@ import pytest
 
 from kmatrix.sweep.guest import Guest
 from kmatrix.sweep.results import load_history
-from tests.system.harness import SMALL, STOCK, boot, build, report
-from tests.system.launch.server import FUSE, MEGABYTE, Server
+from tests.system.harness import SMALL, STOCK, boot, report
+from tests.system.launch.server import FUSE, LEFT_BEHIND, MEGABYTE, ONE_VARIANT, Server, image_in
 
 pytestmark = pytest.mark.optin
 
-ONE_VARIANT = '[variants.plain]\ncmdline = "a=1"\n'
 TWO_ERAS = f"""
 rounds = 1
 hosts = ["here", "there"]
@@ -39,12 +38,6 @@ check() {
 }
 step array check
 """
-LEFT_BEHIND = "step left-behind find /etc/systemd /var/lib -name '*kmatrix-resume*' -o -name resume.json"
-
-
-def image_in(folder, matrix):
-    folder.mkdir()
-    return build(folder, matrix)
 
 
 def test_a_sweep_on_raid1_survives_a_panic_and_leaves_the_host_sound(tmp_path):
@@ -142,18 +135,77 @@ launch rehearse kmatrix launch /dev/vdd1 --yes --rehearse --without-watchdog
     server.check_unharmed()
 
 
+def test_an_image_that_gets_a_twin_during_the_shutdown_is_not_jumped_into(tmp_path):
+    first = """
+mkfs.xfs -q /dev/vdd1 && mount /dev/vdd1 /mnt && cp sweep.img /mnt
+systemd-run -q -r -p RequiresMountsFor=/mnt -p 'ExecStop=/bin/cp --reflink /mnt/sweep.img /mnt/twin' true
+launch launch kmatrix launch /mnt/sweep.img --yes
+"""
+    last = f"""
+mount /dev/vdd1 /mnt && rm /mnt/twin
+step timer timer_runs
+step why kmatrix launch /mnt/sweep.img --dry-run
+{LEFT_BEHIND}
+off
+"""
+    matrix = f'rounds = 1\nworkloads = ["fuse"]\n{STOCK}{ONE_VARIANT}{FUSE}'
+    files = {"/root/sweep.img": image_in(tmp_path / "image", matrix)}
+    server = Server(tmp_path, [first, last], files, spare=700 * MEGABYTE)
+    steps = server.run(bmc=True)
+
+    assert steps["launch"][0] == 0 and "the launcher of image" not in server.console
+    assert "during the shutdown, so there was no jump" in steps["why"][1]
+    # QEMU's controller counts on through a reset.
+    assert (steps["timer"], steps["left-behind"]) == ((0, "False"), (0, ""))
+
+
+def test_a_spare_array_that_comes_back_unclean_is_resumed(tmp_path):
+    first = """
+mdadm --create /dev/md/spare --run --level=1 --raid-devices=2 --assume-clean /dev/vdd1 /dev/vdd2
+step write kmatrix write sweep.img /dev/md/spare --yes
+launch launch kmatrix launch /dev/md/spare --yes --resume 1 --resume-after 60s
+"""
+    second = """
+mdadm --stop /dev/md/*spare
+echo 1 >/sys/module/md_mod/parameters/start_ro
+mdadm --assemble /dev/md/spare --update=resync /dev/vdd1 /dev/vdd2
+serve
+"""
+    last = (
+        "step resumes journalctl -u kmatrix-resume -o cat; step why kmatrix launch /dev/md/*spare --dry-run"
+    )
+    matrix = f'rounds = 1\nworkloads = ["fuse"]\n{STOCK}{ONE_VARIANT}{FUSE}'
+    files = {"/root/sweep.img": image_in(tmp_path / "image", matrix)}
+    server = Server(
+        tmp_path, [first, second, f"{last}; off"], files, "panic", 420 * MEGABYTE, ",200M,fd\n,200M,fd"
+    )
+    steps = server.run(bmc=False)
+
+    assert "has a resync pending, and is auto-read-only" in steps["resumes"][1]
+    assert "The last launch ended thus: the sweep is complete" in steps["why"][1]
+
+
 def test_write_and_launch_refuse_what_would_do_harm(tmp_path):
     script = """
 step doctor kmatrix doctor
 step system kmatrix write sweep.img /dev/vda --yes
 step member kmatrix write sweep.img /dev/vdb1 --yes
 step small kmatrix launch sweep.img --yes
+cp sweep.img /tmp
+step emptied kmatrix launch /tmp/sweep.img --yes
 on() {
     mkfs.ext4 -qF $2 && mount $3 $2 /mnt && cp sweep.img /mnt
     step $1 kmatrix launch /mnt/sweep.img --yes
 }
 on journalled /dev/vdd1 '-o data=journal'
 step mounted kmatrix write sweep.img /dev/vdd --yes
+cp /etc/fstab fstab
+echo "UUID=$(blkid -o value -s UUID /dev/vdd1) /mnt ext4 defaults" >>/etc/fstab
+udevadm settle
+step named kmatrix write sweep.img /dev/vdd1 --yes
+echo 'LABEL=gone /srv ext4 defaults' >>/etc/fstab
+step required kmatrix launch sweep.img --yes
+cp fstab /etc/fstab
 umount /mnt
 vgcreate -q group /dev/vdd2 && lvcreate -qy -l 100%FREE -n volume group
 on lvm /dev/group/volume
@@ -194,6 +246,9 @@ off
         "small": (2, "it lacks device-mapper, raid1"),
         "journalled": (2, "ext4 with data=journal"),
         "mounted": (2, "is mounted"),
+        "emptied": (2, "`D /tmp 1777 root root -` in /usr/lib/tmpfiles.d/tmp.conf"),
+        "named": (2, "/etc/fstab, line 2: UUID="),
+        "required": (1, "there is no device LABEL=gone"),
         "lvm": (2, "the image is on LVM"),
         "luks": (1, "safe is a LUKS volume"),
         "unasked": (2, "no terminal to ask on"),

@@ -1,5 +1,7 @@
 """The agent after `launch`: which disks it accepts, and how it stops."""
 
+import hashlib
+
 import pytest
 
 from kmatrix.agent import sweep as plain
@@ -12,7 +14,8 @@ from kmatrix.formats.blob import Blob
 from kmatrix.formats.launch import Proof, Site, Ticket
 from kmatrix.formats.plan import Settings
 from kmatrix.formats.records import Stopped
-from tests.md_superblock import UUID, superblock
+from kmatrix.image.cmdline import cell_cmdline, launcher_cmdline
+from tests.md_superblock import DATA_OFFSET, UUID, superblock
 from tests.unit import fake_machine
 from tests.unit.fake_machine import FakeMachine, Leave, every_boot, finished, make_cell, make_plan
 
@@ -33,7 +36,17 @@ def test_an_array_is_found_by_its_uuid(tmp_path):
     paths = disks(
         tmp_path, b=member(1, features=1), a=member(0, features=1), c=member(0, uuid="11" * 16), d=b""
     )
-    assert site.search(Ticket(Site(1, array=UUID), NO_PROOF, NO_PROOF), [*paths, "/missing"]) == paths[:2]
+    ticket = Ticket(Site(1, (Blob(8192, 4096),), UUID), NO_PROOF, NO_PROOF)
+    in_the_data = Site(1, (Blob(DATA_OFFSET + 8192, 4096),))
+    assert site.search(ticket, [*paths, "/missing"]) == dict.fromkeys(paths[:2], in_the_data)
+
+
+def test_each_member_has_to_hold_the_image(tmp_path):
+    halves = (member(role).ljust(DATA_OFFSET, b"\0") + data for role, data in enumerate((b"new", b"old")))
+    paths, area = disks(tmp_path, **dict(zip("ab", halves, strict=True))), Blob(0, 3)
+    mark = Proof((area,), hashlib.sha256(b"new").hexdigest())
+    with pytest.raises(Stop, match="has moved or changed"):
+        site.attach(site.search(Ticket(Site(1, (area,), UUID), mark, mark), paths), [mark])
 
 
 @pytest.mark.parametrize(
@@ -45,7 +58,6 @@ def test_an_array_is_found_by_its_uuid(tmp_path):
         ([member(0), member(1), member(2)], "it has 2 members"),
         ([member(0, members=3), member(1, members=3)], "it has 3 members"),
         ([member(0), member(1, events=6)], "not of the same age"),
-        ([member(0, events=0), member(1, events=0)], "not of the same age"),
         ([member(0), member(1, features=2)], "being rebuilt"),
         ([member(0, synced=0), member(1, synced=0)], "not shut down in sync"),
     ],
@@ -65,14 +77,14 @@ def test_a_plain_device_has_to_be_the_only_one_with_the_mark_and_unchanged(tmp_p
             Proof((a,), where.digest(file.fileno(), [a])) for a in (Blob(0, 4096), Blob(0, 8192))
         )
     ticket = Ticket(where, mark, writable)
-    assert site.search(ticket, paths) == paths[:1]
+    assert site.search(ticket, paths) == {paths[0]: where}
     with pytest.raises(Stop, match="no disk holds the image"):
         site.search(ticket, paths[1:])
     with pytest.raises(Stop, match="halves of a mirror"):
         site.search(ticket, [*paths, *disks(tmp_path, twin=marked)])
     disks(tmp_path, right=b"another file".ljust(8192, b"\0") + b"this launch")
     with pytest.raises(Stop, match="has moved or changed"):
-        site.attach(where, site.search(ticket, paths), [mark, writable])
+        site.attach(site.search(ticket, paths), [mark, writable])
 
 
 class Server(FakeMachine):
@@ -156,6 +168,18 @@ def test_a_reset_is_on_record_as_one_that_a_resume_gets_past(server):
 def test_only_a_kernels_lines_are_kept_from_memory_that_the_host_has_used():
     panic = "<0>[   12.345678] Kernel panic - not syncing: sysrq triggered crash\n"
     assert log_lines(f"Panic#1 Part1\n{panic}[    1.000000] cut\0\0root:$6$secret\nmore\n") == panic
+
+
+def test_the_hosts_command_line_in_that_memory_keeps_no_secret():
+    line = "[    0.000000] Command line: ro rd.iscsi.password={} quiet\n"
+    assert log_lines(line.format("hunter2")) == line.format("***")
+
+
+@pytest.mark.parametrize(("wait", "timeout"), [(1, 120), (200, 220), (3600, 3620)])
+def test_the_ipmi_driver_starts_its_timer_in_the_launcher_and_in_a_cell(wait, timeout):
+    settings = Settings(watchdog=20, disk_wait=wait)
+    for line in (launcher_cmdline("id", settings), cell_cmdline("k/v", (), "id", settings)):
+        assert {"ipmi_watchdog.start_now=1", f"ipmi_watchdog.timeout={timeout}"} < set(line.split())
 
 
 def test_the_launcher_clears_what_the_hosts_kernel_left_and_no_other_bit(tmp_path, monkeypatch):

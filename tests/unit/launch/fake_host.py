@@ -4,17 +4,21 @@ import os
 import struct
 import zlib
 
+import pytest
+
 from kmatrix.formats import codec
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.facts import Facts
 from kmatrix.formats.journal import PARTITION_TYPE, Journal, frame
 from kmatrix.formats.launch import TICKET, Ticket
 from kmatrix.formats.plan import Boot
+from kmatrix.host.errors import Failure
 from kmatrix.initramfs import newc
-from kmatrix.launch import extents
+from kmatrix.launch import cpus, extents, guards
 from kmatrix.launch.start import launch
 from kmatrix.launch.terms import Terms
-from tests.md_superblock import superblock
+from kmatrix.sweep.devices import Volume
+from tests.md_superblock import DATA_OFFSET, superblock
 from tests.unit.fake_machine import make_cell, make_plan
 from tests.unit.files import write_files
 
@@ -32,15 +36,27 @@ def guarded(name, **changes):
     return make_cell(name, **{"watchdogs": ("IPMI", "iTCO_wdt")} | changes)
 
 
+def bzimage(release):
+    header = bytearray(4096)
+    struct.pack_into("<4sH6xH", header, 0x202, b"HdrS", 0x20F, 0x200)
+    struct.pack_into("100s", header, 0x400, f"{release} (me@here) #1 SMP".encode())
+    header[0x236] = 1
+    return bytes(header)
+
+
 class FakeHost:
     """Stands for `launch.system.System`. `deeds` are what was done to it, in order."""
 
     def __init__(self, folder, monkeypatch):
-        self.root, self.image = folder / "root", folder / "sweep.img"
+        self.root, self.image = folder / "root", folder / "root/srv/sweep.img"
         self.deeds, self.failing, self.bmc = [], {}, False
         self.running = Facts("6.1", cmdline="ro console=tty0 console=ttyS1,57600n8 quiet", memory=1 << 34)
+        self.image.parent.mkdir(parents=True)
+        self.systemd, self.disks, self.superblock = 252, [Volume("/dev/md0", "9:0", "ext4")], {}
         self.extents = [extents.Extent(0, 0, SIZE)]
         monkeypatch.setattr(extents, "read", lambda file: extents.checked(self.extents))
+        for name in ("fsync", "fdatasync"):
+            monkeypatch.setattr(os, name, self._sync)
         self.write({"proc/self/mountinfo": MOUNTS, "sys/kernel/kexec_loaded": 0, "run/systemd/system/x": ""})
         self.write({f"proc/self/fdinfo/{number}": "pos:\t0\nmnt_id:\t28\n" for number in range(100)})
         self.link("sys/class/ipmi/ipmi0/device/driver", "sys/bus/platform/drivers/ipmi_si")
@@ -56,10 +72,23 @@ class FakeHost:
                 self.device(f"{disk}/{name}{number}", f"8:{16 * role + number}", partition=number)
             self.write({f"{ARRAY}/md/dev-{name}1/state": "in_sync", f"{disk}/{name}1/holders/md0": ""})
             self.link(f"{ARRAY}/md/dev-{name}1/block", f"{disk}/{name}1")
-            (self.root / "dev").mkdir(exist_ok=True)
-            (self.root / f"dev/{name}1").write_bytes(bytes(4096) + superblock(role))
-        (self.root / "dev/md0").symlink_to(self.image)
+        self.members = [self.root / f"dev/{name}1" for name in DISKS]
+        self.link("dev/md0", self.image)
+        self.link("sys/block/md0", ARRAY)
         self.build()
+
+    def _sync(self, descriptor):
+        if os.path.samestat(os.fstat(descriptor), self.image.stat()):
+            self.mirror()
+
+    def mirror(self):
+        """As md would have it: each member holds the image. `superblock` changes what they say."""
+        data = self.image.read_bytes().rstrip(b"\0")
+        for role, member in enumerate(self.members):
+            with member.open("wb") as file:
+                file.truncate(DATA_OFFSET + SIZE)
+                os.pwrite(file.fileno(), superblock(role, **self.superblock), 4096)
+                os.pwrite(file.fileno(), data, DATA_OFFSET)
 
     def write(self, files):
         write_files(self.root, files)
@@ -79,17 +108,17 @@ class FakeHost:
         self.write({"proc/self/mountinfo": f"{MOUNTS}40 28 {device} / /srv rw - {kind} /dev/x {options}\n"})
         self.write({f"proc/self/fdinfo/{number}": "mnt_id:\t40\n" for number in range(100)})
 
-    def build(self, cells=None, launcher_lacks=(), **changes):
-        kernel, initrd = (
-            Blob(at, 6, zlib.crc32(data)) for at, data in ((4096, b"kernel"), (8192, b"initrd"))
-        )
+    def build(self, cells=None, launcher_lacks=(), launcher_release="6.1.0-9-amd64", agent=1, **changes):
+        parts = {4096: bzimage(launcher_release), 8192: b"initrd"}
+        kernel, initrd = (Blob(at, len(data), zlib.crc32(data)) for at, data in parts.items())
         launcher = Boot(kernel, (initrd,), "panic=0 console=ttyS0", launcher_lacks)
-        plan = make_plan(cells or [guarded(name) for name in "ab"], launcher=launcher, **changes)
+        plan = make_plan(cells or [guarded(name) for name in "ab"], launcher=launcher, agent=agent, **changes)
         table = struct.pack("<4xB3xII48x", PARTITION_TYPE, 2048, SIZE // 512 - 2048) + b"\x55\xaa"
         with self.image.open("wb") as file:
             file.truncate(SIZE)
-            for offset, data in ((446, table), (4096, b"kernel"), (8192, b"initrd"), (1 << 20, frame(plan))):
+            for offset, data in ((446, table), *parts.items(), (1 << 20, frame(plan))):
                 os.pwrite(file.fileno(), data, offset)
+        self.mirror()
 
     def launch(self, *, host=None, confirmed=True, dry_run=False, **terms):
         launch(self, self.image, Terms(**terms), host=host, confirmed=confirmed, dry_run=dry_run)
@@ -119,6 +148,15 @@ class FakeHost:
     def acpi_parameters(self):
         return ["acpi_rsdp=0x7f"]
 
+    def volumes(self):
+        return self.disks
+
+    def systemd_version(self):
+        return self.systemd
+
+    def reach_bmc(self):
+        pass
+
     def bmc_running(self):
         return self.bmc
 
@@ -128,8 +166,15 @@ class FakeHost:
     def can_import(self, module):
         return True
 
+    def start_service(self, name, properties, command):
+        self._do("watch")
+
     def stop_service(self, name):
-        self._do("stop")
+        self._do("unwatch" if name == guards.LAST_CHECK else "stop")
+
+    def wake_cpus(self):
+        for path, word in cpus.asleep(self.root).items():
+            path.write_text("on" if word == "off" else "1")
 
     def load(self, kernel, initrd, cmdline):
         self._do("load")
@@ -140,3 +185,17 @@ class FakeHost:
 
     def leave(self):
         self._do("leave")
+
+
+def refused(host, **terms):
+    """What `launch` says, having left the image and the host untouched."""
+    before = host.image.read_bytes()
+    with pytest.raises(Failure) as caught:
+        host.launch(**terms)
+    assert (host.deeds, host.image.read_bytes() == before, left_behind(host)) == ([], True, [])
+    return f"{caught.value}. {caught.value.hint}"
+
+
+def left_behind(host):
+    paths = (path.relative_to(host.root) for path in host.root.glob("[ev]*/**/*") if not path.is_dir())
+    return [path.name for path in paths if "kmatrix" in str(path)]

@@ -1,30 +1,31 @@
 """A launch that is allowed: what it does, in which order, and what it takes back if it fails."""
 
 import argparse
-import shutil
 import time
+from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
 from kmatrix.cli.launch import duration
 from kmatrix.formats.records import Attempt, Progress, Started, Stopped
 from kmatrix.host.errors import Failure
-from kmatrix.launch import standing
+from kmatrix.launch import guard_duties, standing
+from kmatrix.launch.extents import Extent
 from kmatrix.launch.resume import resume
+from kmatrix.launch.terms import Terms
 from kmatrix.sweep.results import load_history
 from tests.md_superblock import UUID
-from tests.unit.launch.fake_host import ARRAY
+from tests.unit.launch.fake_host import ARRAY, SIZE, left_behind
 
 LOST = (Started("m"), Attempt(0, 1, "token", "launcher", "kexec_load", Progress(2), Started("m")))
-
-
-def left_behind(host):
-    return [path.name for top in ("etc", "var") for path in (host.root / top).rglob("*") if not path.is_dir()]
 
 
 def come_back(host, *records, sleep=lambda seconds: None):
     """Whether the host launched again."""
     host.record(*records)
+    if "departure.json" in left_behind(host):
+        guard_duties.back(host)
     host.deeds.clear()
     resume(host, sleep)
     return "leave" in host.deeds
@@ -42,7 +43,7 @@ def test_the_launcher_gets_the_hosts_console_a_way_back_and_proof_of_the_place(h
     host.build(hosts=("one", "two"))
     host.write({"sys/class/rtc/rtc0/since_epoch": int(time.time()) + 7200})
     host.launch(host="two", deadline=time.time() + 600)
-    assert host.deeds == ["load", "arm", "leave"] and left_behind(host) == []
+    assert host.deeds == ["load", "watch", "arm", "leave"] and not standing.placed(host.root)
     assert host.cmdline.startswith("console=tty0 console=ttyS1,57600n8 panic=0 console=ttyS0 panic=5 ")
     assert {"kmatrix.hosted=1", "acpi_rsdp=0x7f"} < set(host.cmdline.split())
     ticket = host.ticket
@@ -68,12 +69,11 @@ def test_a_controller_whose_watchdog_the_launcher_would_not_take_over_is_left_al
     host.build()
     host.bmc = True
     host.launch()
-    assert host.deeds == ["load", "leave"] * 2
+    assert host.deeds == ["load", "watch", "leave"] * 2
 
 
 def test_extents_that_do_not_lead_to_the_image_stop_it_before_the_load(host):
-    (host.root / "dev/md0").unlink()
-    shutil.copy(host.image, host.root / "dev/md0")
+    host.extents = [Extent(0, 4096, SIZE)]
     with pytest.raises(Failure, match="does not hold the image where the file system says"):
         host.launch()
     assert host.deeds == []
@@ -82,7 +82,12 @@ def test_extents_that_do_not_lead_to_the_image_stop_it_before_the_load(host):
 @pytest.mark.parametrize("error", [Failure("no"), KeyboardInterrupt()])
 @pytest.mark.parametrize(
     ("step", "deeds"),
-    [("load", "unload"), ("arm", "load disarm unload"), ("leave", "load arm disarm unload")],
+    [
+        ("load", "unload"),
+        ("watch", "load unwatch unload"),
+        ("arm", "load watch disarm unwatch unload"),
+        ("leave", "load watch arm disarm unwatch unload"),
+    ],
 )
 def test_a_failure_leaves_no_kernel_timer_or_service_behind(host, step, deeds, error):
     host.failing[step] = error
@@ -90,6 +95,42 @@ def test_a_failure_leaves_no_kernel_timer_or_service_behind(host, step, deeds, e
         host.launch(resumes=2)
     assert (host.deeds, left_behind(host)) == (deeds.split(), [])
     assert "called off" in load_history(host.image).stopped
+
+
+def test_a_shutdown_that_does_not_begin_leaves_smt_and_offline_cpus_as_they_were(host, monkeypatch):
+    before = {"smt/control": "off", "cpu1/online": "1", "cpu2/online": "0", "cpu3/online": "0"}
+    host.write({f"sys/devices/system/cpu/{name}": word for name, word in before.items()})
+
+    def switches():
+        return {name: (host.root / "sys/devices/system/cpu" / name).read_text() for name in before}
+
+    def leave():
+        assert set(switches().values()) == {"on", "1"}
+        raise Failure("an inhibitor")
+
+    monkeypatch.setattr(host, "leave", leave)
+    with pytest.raises(Failure, match="an inhibitor"):
+        host.launch()
+    assert switches() == before
+
+
+def test_no_secret_of_the_hosts_command_line_goes_anywhere(host, capsys):
+    secrets = 'rd.iscsi.password=hunter2 luks.key="open console=hunter2" -- console=hunter2'
+    host.running = replace(host.running, cmdline=f"console=ttyS1 {secrets}")
+    host.launch(resumes=1)
+    assert host.ticket.parameters == ("console=ttyS1",)
+    assert "hunter2" not in "".join([host.cmdline, *capsys.readouterr()])
+    assert not any(b"hunter2" in path.read_bytes() for path in host.root.rglob("*") if path.is_file())
+
+
+def test_the_order_that_the_first_release_wrote_is_read_and_written_alike(host):
+    stored = (Path(__file__).parents[2] / "golden/resume.json").read_bytes()
+    terms = Terms(deadline=1800000000.5, resumes=3, pause=60, rehearsal=False, without_watchdog=True)
+    order = standing.Order("/srv/sweep.img", "bbbb", terms)
+    assert (standing.decode(stored), standing.encode(order)) == (order, stored)
+    for damaged in ("", "[]", stored.decode().replace("resumes", "times")):
+        host.write({"var/lib/kmatrix/resume.json": damaged})
+        assert standing.read(host.root) is None
 
 
 def test_it_resumes_only_as_often_as_allowed_and_keeps_the_deadline(host):
@@ -132,6 +173,17 @@ def test_it_waits_for_the_array_and_not_past_the_deadline(host, monkeypatch):
     assert left_behind(host) == []
 
 
+def test_it_starts_the_resync_of_an_array_that_is_auto_read_only(host):
+    host.launch(resumes=1)
+    host.write({f"{ARRAY}/md/array_state": "read-auto", f"{ARRAY}/md/resync_start": 0})
+
+    def md(seconds):
+        if (host.root / ARRAY / "md/array_state").read_text().startswith("active"):
+            host.write({f"{ARRAY}/md/resync_start": "none"})
+
+    assert come_back(host, *LOST, sleep=md)
+
+
 def test_another_image_in_its_place_is_not_resumed(host):
     host.launch(resumes=5)
     host.build()
@@ -145,9 +197,11 @@ def test_cancelling_or_launching_by_hand_ends_the_order(host, capsys):
     host.launch(dry_run=True)
     assert "`kmatrix launch --cancel` calls it off" in capsys.readouterr().out
     assert (standing.cancel(host), standing.cancel(host)) == (True, False)
-    assert (host.deeds[-1], left_behind(host)) == ("stop", [])
+    guard_duties.back(host)
+    assert ("stop" in host.deeds, left_behind(host)) == (True, [])
     host.launch(resumes=5)
     host.launch()
+    guard_duties.back(host)
     assert left_behind(host) == []
 
 

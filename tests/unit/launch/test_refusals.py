@@ -6,22 +6,14 @@ from dataclasses import replace
 
 import pytest
 
-from kmatrix.formats.launch import lacking
+from kmatrix.formats.launch import DRIVERS, lacking
 from kmatrix.formats.plan import Settings
-from kmatrix.host.errors import BadInput, Failure
+from kmatrix.host.errors import BadInput
+from kmatrix.initramfs.modules import MODULES
 from kmatrix.launch import layout
 from kmatrix.launch.extents import Extent
 from tests.md_superblock import UUID, superblock
-from tests.unit.launch.fake_host import ARRAY, DISKS, MOUNTS, SIZE, guarded
-
-
-def refused(host, **terms):
-    before = host.image.read_bytes()
-    with pytest.raises(Failure) as caught:
-        host.launch(**terms)
-    assert (host.deeds, host.image.read_bytes() == before) == ([], True)
-    assert not (host.root / "etc").exists()
-    return f"{caught.value}. {caught.value.hint}"
+from tests.unit.launch.fake_host import ARRAY, DISKS, MOUNTS, SATA, SIZE, guarded, refused
 
 
 @pytest.mark.parametrize(
@@ -42,6 +34,12 @@ def refused(host, **terms):
         ({"sys/kernel/security/lockdown": "none [integrity] confidentiality"}, "locked down"),
         ({"proc/sys/kernel/kexec_load_disabled": 1}, "kexec is switched off"),
         ({"sys/kernel/kexec_loaded": ""}, "has no kexec"),
+        ({f"{ARRAY}/md/array_state": "readonly"}, "/dev/md0 is read-only"),
+        (
+            {f"{ARRAY}/md/array_state": "read-auto", f"{ARRAY}/md/resync_start": 0},
+            "mdadm --readwrite /dev/md0",
+        ),
+        ({"sys/hypervisor/type": "xen"}, "under Xen"),
         ({"run/systemd/container": "docker"}, "not a container"),
         (
             {"sys/block/dm-1/dm/uuid": "CRYPT-LUKS2-0f-home", "sys/block/dm-1/dm/name": "home"},
@@ -152,6 +150,45 @@ def test_a_kernel_that_could_not_reach_the_image(host):
     assert lacking(None, modular=False) == ()
 
 
+def on_controller(host, name):
+    (host.root / SATA / "driver").unlink()
+    host.link(f"{SATA}/driver", f"sys/bus/pci/drivers/{name}")
+
+
+@pytest.mark.parametrize("name", ["mpi3mr", "sdhci-pci", "hv_storvsc", "vmw_pvscsi"])
+def test_a_controller_that_a_kernel_lacks_or_that_an_old_image_says_nothing_of(host, name):
+    on_controller(host, name)
+    config = {driver.option: "m" for driver in DRIVERS.values()}
+    host.build(launcher_lacks=lacking(config | {DRIVERS[name].option: "n"}, modular=True))
+    assert f"it lacks {name}." in refused(host, dry_run=True)
+    host.build(agent=0)
+    assert f"did not note whether its kernels have {name}" in refused(host, dry_run=True)
+    host.build(launcher_lacks=lacking(config, modular=True))
+    host.launch()
+    assert host.deeds[-1] == "leave" and DRIVERS[name].module in " ".join(MODULES.values()).split()
+
+
+def test_a_controller_that_kmatrix_does_not_know_has_to_be_named(host):
+    on_controller(host, "mptsas")
+    host.link("sys/devices/pci0000:00/driver", "sys/bus/pci/drivers/pcieport")
+    assert 'Add modules = ["mptsas"] under [machine]' in refused(host, dry_run=True)
+    host.build(settings=Settings(modules=("mptsas",)))
+    host.launch()
+    assert host.deeds[-1] == "leave"
+
+
+def test_a_shutdown_that_needs_kexec_tools(host):
+    host.systemd = 245
+    assert "systemd 245 needs the program kexec" in refused(host, dry_run=True)
+    host.systemd = 252
+    host.write({"run/initramfs/.need_shutdown": ""})
+    assert "dracut" in (said := refused(host, dry_run=True)) and "Install kexec-tools" in said
+    host.write({"usr/sbin/kexec": ""})
+    (host.root / "usr/sbin/kexec").chmod(0o755)
+    host.launch()
+    assert host.deeds[-1] == "leave"
+
+
 def test_no_watchdog_unless_told_to(host):
     host.build([guarded("a"), guarded("old", watchdogs=("iTCO_wdt",))])
     assert "k/old is not known to have a driver for the watchdog IPMI" in refused(host)
@@ -159,7 +196,7 @@ def test_no_watchdog_unless_told_to(host):
     host.write({"sys/class/watchdog/watchdog0/identity": "Software Watchdog"})
     assert "no watchdog is to be seen" in refused(host)
     host.launch(without_watchdog=True)
-    assert host.deeds == ["load", "leave"] and host.ticket.without_watchdog
+    assert host.deeds == ["load", "watch", "leave"] and host.ticket.without_watchdog
 
 
 def test_what_needs_a_reset_needs_a_resume(host):

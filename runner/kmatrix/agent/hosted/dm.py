@@ -16,13 +16,13 @@ _TARGET = struct.Struct("<QQ4xI16s")
 _SECTOR = 512
 
 
-def join(path: str, extents: Sequence[Blob]) -> str:
+def join(name: str, path: str, extents: Sequence[Blob]) -> str:
     """The path of the new device."""
     drivers.load("dm_mod")
     with open("/dev/mapper/control", "r+b", buffering=0) as control:
 
         def ask(command: int, targets: int = 0, data: bytes = b"") -> int:
-            header = _REQUEST.pack(4, _REQUEST.size + len(data), _REQUEST.size, targets, 0, b"kmatrix")
+            header = _REQUEST.pack(4, _REQUEST.size + len(data), _REQUEST.size, targets, 0, name.encode())
             request = bytearray(header + data)
             fcntl.ioctl(control, command, request)
             return int(_REQUEST.unpack_from(request)[4])

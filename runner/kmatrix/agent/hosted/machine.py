@@ -6,13 +6,13 @@ from dataclasses import replace
 from typing import NoReturn
 
 from kmatrix.agent import disks, kexec, programs, sysfs, x86
-from kmatrix.agent.hosted import site
+from kmatrix.agent.hosted import md, site
 from kmatrix.agent.hosted.sweep import DEADLINE, HostedSweep
 from kmatrix.agent.linux import Linux
 from kmatrix.agent.machine import Stop
-from kmatrix.formats import codec
+from kmatrix.formats import codec, secrets
 from kmatrix.formats.journal import Journal
-from kmatrix.formats.launch import HOSTED, TICKET, Ticket
+from kmatrix.formats.launch import HOSTED, TICKET, Site, Ticket
 from kmatrix.formats.plan import Cell, Plan, Settings
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import KexecCall, Measured
@@ -30,25 +30,25 @@ class Hosted(Linux):
     def find_disk(self, wanted: disks.Wanted) -> str:
         ticket = self.ticket
         self.watchdog.arm()
-        paths = self._wait_for_disks()
+        copies = self._wait_for_disks()
         proofs = [ticket.mark]
         if self.launcher:
             x86.clear_speculation_controls(sysfs.cpus("online"))
             proofs.append(ticket.writable)
             # Even a slow disk reads 10 MB a second.
-            self.watchdog.allow(sum(area.size for area in ticket.writable.areas) / 10e6)
+            self.watchdog.allow(len(copies) * sum(area.size for area in ticket.writable.areas) / 10e6)
         try:
-            path = site.attach(ticket.site, paths, proofs)
+            path = site.attach(copies, proofs)
         except OSError as error:
-            raise Stop(f"this kernel cannot reach the image on {', '.join(paths)}: {error}") from None
+            raise Stop(f"this kernel cannot reach the image on {', '.join(copies)}: {error}") from None
         if not disks.holds(path, wanted):
             raise Stop(f"{path} does not hold this sweep's journal. Nothing was written")
         if self.launcher:
-            self.say(f"the image is on {' and '.join(paths)}")
+            self.say(f"the image is on {' and '.join(copies)}")
             self.say(f"watchdogs: {', '.join(self.watchdog.names) or 'none'}")
         return path
 
-    def _wait_for_disks(self) -> list[str]:
+    def _wait_for_disks(self) -> dict[str, Site]:
         give_up = time.monotonic() + self.settings.disk_wait
         while True:
             if self.discover() and time.monotonic() < give_up:
@@ -69,11 +69,13 @@ class Hosted(Linux):
         left = self.ticket.deadline - time.time() if self.ticket.deadline else float("inf")
         if left > 0:
             measured = super().measure(plan, replace(workload, timeout=min(workload.timeout, left)))
+            md.check_whole()
             if not measured.result.error or time.time() < (self.ticket.deadline or float("inf")):
                 return measured
         raise Stop(DEADLINE)
 
     def load(self, cell: Cell, parameters: str, call: KexecCall) -> None:
+        md.check_whole()
         self.watchdog.allow(0)
         boot = replace(cell.boot, cmdline=" ".join([*self.ticket.parameters, cell.boot.cmdline]))
         parameters = " ".join([*self.carried_parameters(), *HOSTED, parameters])
@@ -91,4 +93,5 @@ class Hosted(Linux):
 
 def log_lines(text: str) -> str:
     """The host's system has run since the crash, and may have put its own data in the crash area."""
-    return "".join(re.findall(r"^(?:<\d+>)?\[ *\d+\.\d{6}\][ -~]*\n", text, re.MULTILINE))
+    lines = re.findall(r"^(?:<\d+>)?\[ *\d+\.\d{6}\][ -~]*\n", text, re.MULTILINE)
+    return secrets.masked("".join(lines))

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 from kmatrix.agent import disks, sysfs
 from kmatrix.agent.hosted import dm, md
@@ -19,8 +19,11 @@ def devices() -> list[str]:
     return found
 
 
-def search(ticket: Ticket, paths: Iterable[str]) -> list[str]:
-    """The array's members, or else the one device with the image. Raises Stop unless just these are there."""
+def search(ticket: Ticket, paths: Iterable[str]) -> dict[str, Site]:
+    """Where the image lies on each of the array's members, or else on the one device that has it.
+
+    Raises Stop unless just these are there.
+    """
     site, members, marked = ticket.site, {}, []
     for path in paths:
         with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
@@ -32,23 +35,22 @@ def search(ticket: Ticket, paths: Iterable[str]) -> list[str]:
     if site.array:
         if flaw := md.flaw(members):
             raise Stop(f"the host's RAID1 array is not whole: {flaw}. Nothing was written to it")
-        return list(members)
+        return {path: site.on_member(member.data_offset) for path, member in members.items()}
     if not marked:
         raise Stop("no disk holds the image where the host said. Name its driver in machine.modules")
     if len(marked) > 1:
         raise Stop(f"{' and '.join(marked)} both hold the image, so they may be halves of a mirror")
-    return marked
+    return {marked[0]: site}
 
 
-def attach(site: Site, paths: list[str], proofs: Iterable[Proof]) -> str:
-    """A device that holds the image from its first byte, out of what `search` found."""
-    path = paths[0]
-    if site.array:
-        md.assemble(paths)
-        path = md.DEVICE
-    with open(path, "rb", buffering=0) as file:
-        if not all(proof.holds(site, file.fileno()) for proof in proofs):
-            raise Stop("the image has moved or changed since it was launched. Nothing was written")
-    if site.array:
-        md.allow_writes()
-    return dm.join(path, site.extents) if site.extents else path
+def attach(copies: Mapping[str, Site], proofs: Sequence[Proof]) -> str:
+    """A device that holds the image from its first byte and nothing else, out of what `search` found."""
+    for path, site in copies.items():
+        with open(path, "rb", buffering=0) as file:
+            if not all(proof.holds(site, file.fileno()) for proof in proofs):
+                raise Stop("the image has moved or changed since it was launched. Nothing was written")
+    joined = [
+        dm.join(f"kmatrix{number}", path, site.extents) if site.extents else path
+        for number, (path, site) in enumerate(copies.items())
+    ]
+    return md.mirror(joined) if len(joined) > 1 else joined[0]

@@ -1,0 +1,17 @@
+"""Putting the host's CPUs back as they were, after they were woken for a jump that did not happen."""
+
+from pathlib import Path
+
+from kmatrix.agent import sysfs
+
+
+def asleep(root: Path) -> dict[Path, str]:
+    """The switches that are off, each with the word that turns it off, in the order to do so."""
+    folder = root / sysfs.CPU.lstrip("/")
+    off = dict.fromkeys(sorted(folder.glob("cpu[0-9]*/online")), "0") | {folder / "smt/control": "off"}
+    return {path: word for path, word in off.items() if sysfs.read(str(path)) == word}
+
+
+def restore(switches: dict[Path, str]) -> None:
+    for path, word in switches.items():
+        sysfs.write(str(path), word)

@@ -1,0 +1,88 @@
+"""What systemd-tmpfiles removes when the host boots, or soon after. tmpfiles.d(5) has the rules."""
+
+import fnmatch
+import re
+import shlex
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+# The first that has a file's name counts.
+_FOLDERS = ("etc", "run", "usr/local/lib", "usr/lib", "lib")
+_SPECIFIERS = {
+    "%": "%",
+    "C": "/var/cache",
+    "h": "/root",
+    "L": "/var/log",
+    "S": "/var/lib",
+    "t": "/run",
+    "T": "/tmp",
+    "V": "/var/tmp",
+}
+_SECONDS = {"us": 1e-6, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800, "M": 2.6e6, "y": 3e7}
+# An image's times stand still during a sweep, which may take days.
+_SHORTEST_AGE = 7 * 86400
+
+
+@dataclass(frozen=True)
+class _Rule:
+    file: str
+    line: str
+    kind: str
+    pattern: str
+    age: str
+
+
+def remover(root: Path, path: Path) -> str:
+    """The rule that would remove `path`, with its file. Empty if there is none."""
+    real = path.resolve()
+    if not real.is_relative_to(root.resolve()) or real.is_block_device():
+        return ""
+    inside = "/" / real.relative_to(root.resolve())
+    rules = list(_rules(root))
+    spared = any(
+        r.kind == "x" and any(_matches(root, r, p) for p in (inside, *inside.parents)) for r in rules
+    )
+    for rule in rules:
+        itself, above = _matches(root, rule, inside), any(_matches(root, rule, up) for up in inside.parents)
+        aged = rule.kind in "devqQC" and not spared and _seconds(rule.age) < _SHORTEST_AGE
+        if (itself and rule.kind in "rR") or (above and (rule.kind in "DR" or aged)):
+            return f"`{rule.line}` in {rule.file}"
+    return ""
+
+
+def _matches(root: Path, rule: _Rule, path: Path) -> bool:
+    pattern = (root / rule.pattern.lstrip("/")).resolve().parts
+    parts = (root.resolve() / path.relative_to("/")).parts
+    return len(parts) == len(pattern) and all(map(fnmatch.fnmatchcase, parts, pattern))
+
+
+def _rules(root: Path) -> Iterator[_Rule]:
+    files = {p.name: p for folder in reversed(_FOLDERS) for p in root.glob(f"{folder}/tmpfiles.d/*.conf")}
+    made = set()
+    for _, file in sorted(files.items()):
+        for line in file.read_text(errors="replace").splitlines() if file.is_file() else ():
+            try:
+                kind, path, _, _, _, age = (*shlex.split(line, comments=True), "-", "-", "-", "-")[:6]
+            except ValueError:
+                continue
+            pattern = re.sub("%(.)", lambda found: _SPECIFIERS.get(found[1], "*"), path).rstrip("/")
+            kind = kind.strip("!-=~^$+?")
+            # Of two lines that make the same folder, the first counts.
+            if kind in tuple("dDvqQ"):
+                if pattern in made:
+                    continue
+                made.add(pattern)
+            if len(kind) == 1 and pattern.startswith("/"):
+                yield _Rule(f"/{file.relative_to(root)}", " ".join(line.split()), kind, pattern, age)
+
+
+def _seconds(age: str) -> float:
+    """Infinite where there is no age. What stands before a colon says which of a file's times count."""
+    parts = re.findall(r"(\d+(?:\.\d+)?) *([a-zA-Z]*)", age.rpartition(":")[2])
+    return sum(float(count) * _unit(unit) for count, unit in parts) if parts else float("inf")
+
+
+def _unit(name: str) -> float:
+    name = "M" if name.startswith("month") else name
+    return _SECONDS.get(name[:2]) or _SECONDS.get(name[:1], 1)
