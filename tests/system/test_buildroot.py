@@ -1,12 +1,11 @@
 """Both root file systems against the contract, and a sweep on one that the user brings."""
 
 import os
-import re
 from pathlib import Path
 
 import pytest
 
-from kmatrix.host.resources import resource
+from kmatrix.host import debian, process
 from kmatrix.initramfs import contract, newc
 from kmatrix.initramfs.custom import custom_rootfs
 from kmatrix.initramfs.debian import debian_rootfs
@@ -51,11 +50,15 @@ def test_the_default_root_file_system_meets_the_contract(default):
     assert contract.breaches(default) + contract.missing_devices(default) == []
 
 
-def test_init_runs_no_program_beyond_the_contract(default):
-    programs = {Path(path).name for path in default if str(Path(path).parent) in contract.PATH}
-    script = re.sub(r"""(?m)^\s*#.*|"[^"]*"|'[^']*'""", "", resource("overlay/init").read_text())
-    built_in = {"[", "echo", "printf"}
-    assert {"mount", "python3"} <= set(script.split()) & programs - built_in <= set(contract.PROGRAMS)
+def test_it_is_the_same_wherever_the_cache_is(default, tmp_path, monkeypatch):
+    packages = debian.archive()
+    monkeypatch.setattr(debian, "archive", lambda: packages)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a:b;c d=$e"))
+    rootfs = debian_rootfs()
+    assert rootfs.cpio.is_relative_to(tmp_path)
+    assert newc.unpack(rootfs.cpio.read_bytes()).keys() == default.keys()
+    maps = process.output([*rootfs.python, "-c", "print(open('/proc/self/maps').read())"])
+    assert all(str(tmp_path) in line for line in maps.splitlines() if "libc.so" in line)
 
 
 @pytest.mark.optin

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import statistics
 import textwrap
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -36,8 +35,8 @@ def add_commands(commands: Commands) -> None:
 
 
 def _try(options: argparse.Namespace) -> int:
-    from kmatrix.packs.trial import try_workload
     from kmatrix.plan.single import single_workload
+    from kmatrix.sweep.trial import try_workload
 
     spec = single_workload(
         options.workload, options.quick, options.matrix, tuple(options.set), options.metrics
@@ -46,7 +45,10 @@ def _try(options: argparse.Namespace) -> int:
     if result.error:
         raise Failure(f"{spec.name} failed: {result.error}", result.output)
     if options.json:
-        metrics = [vars(metric) for metric in result.metrics]
+        metrics = [
+            {"metric": m.metric, "unit": m.unit, "better": m.better, "values": m.values, "series": m.series}
+            for m in result.metrics
+        ]
         print(json.dumps({"metrics": metrics, "digest": result.digest, "notes": result.notes}))
     else:
         print(printable(_table(result)))
@@ -54,10 +56,12 @@ def _try(options: argparse.Namespace) -> int:
 
 
 def _table(result: "Result") -> str:
+    from kmatrix.formats import units
+
     width = max(len("metric"), *(len(metric.metric) for metric in result.metrics))
     lines = [f"{'metric':{width}} {'mean':>10} {'min':>10} {'max':>10} {'samples':>7}  unit"]
     for metric in result.metrics:
-        figures = (statistics.fmean(metric.values), min(metric.values), max(metric.values))
+        figures = (units.mean(metric.values, metric.unit), min(metric.values), max(metric.values))
         shown = " ".join(f"{x:10.0f}" if 1e4 <= x < 1e8 else f"{x:10.4g}" for x in figures)
         lines.append(f"{metric.metric:{width}} {shown} {len(metric.values):7}  {metric.unit}")
     notes = result.notes | ({"digest": result.digest} if result.digest else {})

@@ -21,7 +21,7 @@ OLDEST_PYTHON = (3, 11)
 PATH = ("/usr/sbin", "/usr/bin", "/sbin", "/bin")
 PROGRAMS = (
     *("python3", "kexec"),
-    *("sh", "chroot", "ip", "mkdir", "modprobe", "mount", "poweroff", "reboot", "sleep", "umount"),
+    *("sh", "cat", "chroot", "ip", "mkdir", "modprobe", "mount", "poweroff", "reboot", "sleep"),
 )
 # Run by path: the one by /init and the agent, the other by the kernel.
 FIXED_PATHS = ("/bin/sh", "/sbin/modprobe")
@@ -36,7 +36,9 @@ FOLDERS = ("/dev", "/etc", "/proc", "/sys", "/usr", "/usr/lib")
 C_MODULES = {
     "base64": ("binascii", "_struct"),
     "bz2": ("_bz2",),
+    "ctypes": ("_ctypes", "_struct"),
     "dataclasses": ("_opcode",),
+    "fractions": ("_contextvars", "math"),
     "gzip": ("zlib", "_struct"),
     "hashlib": ("_sha2|_sha256|_hashlib",),
     "lzma": ("_lzma",),

@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import stat
 from pathlib import Path
 
 from kmatrix.host import cache, debian, process
@@ -16,7 +17,7 @@ _PYTHON = f"python{debian.PYTHON_VERSION}"
 _NAMED = ("busybox", "kexec-tools", f"{_PYTHON}-minimal", "libc6")
 _PACKAGES = (
     *_NAMED,
-    *(f"lib{_PYTHON}-minimal", f"lib{_PYTHON}-stdlib", "libexpat1", "libgcc-s1", "zlib1g"),
+    *(f"lib{_PYTHON}-minimal", f"lib{_PYTHON}-stdlib", "libexpat1", "libffi8", "libgcc-s1", "zlib1g"),
     # Debian's kexec links to Xen's libraries.
     *("libxenmisc4.17", "libxencall1", "libxendevicemodel1", "libxenevtchn1", "libxenforeignmemory1"),
     *("libxengnttab1", "libxentoolcore1", "libxentoollog1"),
@@ -27,7 +28,7 @@ _PROGRAMS = {
     f"usr/bin/{_PYTHON}": "usr/bin/python3",
 }
 # The others need libraries that are left out, and the standard library does without them.
-_EXTENSIONS = ("_contextvars", "_json", "_queue", "_typing", "mmap", "resource", "termios")
+_EXTENSIONS = ("_contextvars", "_ctypes", "_json", "_queue", "_typing", "mmap", "resource", "termios")
 # What the standard library imports only once it is used.
 _LATE_IMPORTS = ("ast", "encodings.ascii", "encodings.latin_1", "encodings.utf_8", "linecache", "runpy")
 _COPY_MODULES = """
@@ -63,7 +64,7 @@ def debian_rootfs() -> Rootfs:
     unpacked = cache.cached(
         "initramfs", {"packages": digests, "extensions": _EXTENSIONS}, unpack, "unpacked packages"
     )
-    python = (*_loader(unpacked), str(unpacked / "usr/bin" / _PYTHON), "-IBS")
+    python = (*_loader_at(unpacked), str(unpacked / "usr/bin" / _PYTHON), "-IBS")
     modules = [*standard_modules(), *_LATE_IMPORTS]
 
     def pick(entry: Path) -> None:
@@ -92,24 +93,55 @@ def debian_rootfs() -> Rootfs:
     )
 
 
-def _loader(unpacked: Path) -> tuple[str, ...]:
+def unpacked_rootfs() -> Path:
+    """The same as a folder, without its device nodes."""
+    cpio = debian_rootfs().cpio
+
+    def unpack(entry: Path) -> None:
+        (entry / "root").mkdir()
+        for name, file in sorted(newc.unpack(cpio.read_bytes()).items()):
+            path = entry / "root" / name[1:]
+            if stat.S_ISLNK(file.mode):
+                path.symlink_to(os.fsdecode(file.data))
+            elif stat.S_ISDIR(file.mode):
+                path.mkdir()
+                path.chmod(stat.S_IMODE(file.mode))
+            elif stat.S_ISREG(file.mode):
+                path.write_bytes(file.data)
+                path.chmod(stat.S_IMODE(file.mode))
+
+    return cache.cached("initramfs", {"unpacked": cpio.parent.name}, unpack, "root file system") / "root"
+
+
+def python_in(root: str) -> tuple[str, ...]:
+    """Runs the Python of a root file system that is not the present root. Its path has no colon."""
+    return *_loader(root), f"{root}/usr/bin/python3", "-IBS"
+
+
+def _loader(root: str) -> tuple[str, ...]:
     """Runs an unpacked program on Debian's libraries, whatever the host's are."""
-    path = os.pathsep.join(str(unpacked / folder) for folder in debian.LIBRARY_FOLDERS)
-    return str(unpacked / debian.LOADER), "--inhibit-cache", "--library-path", path
+    path = os.pathsep.join(f"{root}/{folder}" for folder in debian.LIBRARY_FOLDERS)
+    return f"{root}/{debian.LOADER}", "--inhibit-cache", "--library-path", path
+
+
+def _loader_at(unpacked: Path) -> tuple[str, ...]:
+    """From inside the folder, since the loader splits its path at a colon or a semicolon."""
+    return "env", f"--chdir={unpacked}", *_loader(".")
 
 
 def _copy_programs(unpacked: Path, root: Path) -> None:
     # glibc loads libgcc_s by name when a thread ends.
     files = _PROGRAMS | {name: name for name in (debian.LOADER, f"{debian.LIBRARY_FOLDERS[0]}/libgcc_s.so.1")}
-    for program in _PROGRAMS:
-        listing = process.output([*_loader(unpacked), "--list", unpacked / program])
-        for name in re.findall(rf"=> {re.escape(str(unpacked))}/(\S+)", listing):
+    extensions = (path.relative_to(unpacked) for path in unpacked.glob(f"usr/lib/{_PYTHON}/lib-dynload/*"))
+    for program in (*_PROGRAMS, *extensions):
+        listing = process.output([*_loader_at(unpacked), "--list", f"./{program}"])
+        for name in re.findall(r"=> \./(\S+)", listing):
             files[name] = name
     for source, target in files.items():
         (root / target).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(unpacked / source, root / target)
     (root / "lib64" / Path(debian.LOADER).name).symlink_to(f"/{debian.LOADER}")
-    for applet in process.output([*_loader(unpacked), unpacked / "bin/busybox", "--list-full"]).split():
+    for applet in process.output([*_loader_at(unpacked), "./bin/busybox", "--list-full"]).split():
         if not (root / applet).exists() and "/" in applet:
             (root / applet).parent.mkdir(parents=True, exist_ok=True)
             (root / applet).symlink_to("/bin/busybox")

@@ -47,7 +47,9 @@ def single_workload(
         if key in parameters or key not in WorkloadTable.model_fields:
             keys |= {layer: keys.get(layer, {}) | {key: value} for layer in ("parameters", "quick")}
         else:
-            keys[key] = value
+            # A step such as `after=false` is a command, whatever it would mean in TOML.
+            only_text = WorkloadTable.model_fields[key].annotation in (str, str | list[str])
+            keys[key] = text if only_text and not isinstance(value, str | list) else value
     if metrics:
         keys["metrics"] = metrics.replace(",", " ").split()
     return resolve()

@@ -46,7 +46,8 @@ command = "echo hungry; dd if=/dev/zero of=/dev/null bs=2000M count=1"
 setup = "echo 1 > /proc/sys/vm/overcommit_memory"
 
 [workload.litters]
-command = "(setsid env -i sleep 1003 &); touch /tmp/litter /dev/shm/litter litter"
+setup = "ulimit -x unlimited; (setsid env -i sleep 1003 &)"
+command = "touch /tmp/litter /dev/shm/litter litter"
 
 [workload.quiet]
 command = '''
@@ -101,7 +102,7 @@ space_mb = 20
 setup = '''
 test "$(ls)" = lost+found
 test "$(stat -f -c %T .)" = ext2/ext3
-if touch /etc/new; then exit 1; fi
+if touch /usr/new; then exit 1; fi
 head -c 4M /dev/zero > file
 '''
 command = '''

@@ -8,12 +8,9 @@ from kmatrix.host.resources import resource
 from kmatrix.plan.workloads import built_in
 
 
-@pytest.fixture(scope="module", autouse=True)
-def own_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        patch.setattr("signal.signal", lambda *_: None)
-        yield
+@pytest.fixture(autouse=True)
+def keep_signals(monkeypatch):
+    monkeypatch.setattr("signal.signal", lambda *_: None)
 
 
 def tried(capsys, *arguments):
@@ -49,6 +46,56 @@ def test_a_folder_and_a_matrix_are_tried_alike(tmp_path, capsys):
     ]
 
 
+def folder_with(tmp_path, command, keys=""):
+    (tmp_path / "workload.toml").write_text(f"command = {json.dumps(command)}\n{keys}")
+    return str(tmp_path)
+
+
+def test_rates_are_averaged_by_their_time_and_json_has_its_keys(tmp_path, capsys):
+    folder = folder_with(tmp_path, "echo @metric r 10 ops/s higher; echo @metric r 90", "wall = false")
+    assert main(["try", folder]) == 0
+    assert capsys.readouterr().out.splitlines()[1].split() == ["r", "18", "10", "90", "2", "ops/s"]
+    expected = {"metric": "r", "unit": "ops/s", "better": "higher", "values": [10, 90], "series": []}
+    assert tried(capsys, folder) == {"r": expected}
+
+
+def test_the_host_is_out_of_reach(tmp_path, capsys):
+    (precious := tmp_path / "precious").touch()
+    script = f"""
+        set -e
+        rm -f {precious}
+        mkdir -p {tmp_path}
+        touch {tmp_path}/new
+        test "$(readlink /bin/sh)" = /bin/busybox
+        if command -v gcc || ls /dev/[sv]da || ls /dev/kmsg; then exit 1; fi
+        for path in /proc/sys /sys /sys/fs/cgroup /usr /.kmatrix/source; do
+            grep " $path " /proc/mounts | tail -n 1 | grep ' ro,'
+        done
+        sys_admin=21
+        test $((0x$(grep CapBnd /proc/self/status | cut -f 2) >> sys_admin & 1)) = 0
+    """
+    (tmp_path / "w").mkdir()
+    assert "wall" in tried(capsys, folder_with(tmp_path / "w", script))
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["precious", "w"]
+
+
+@pytest.mark.parametrize(
+    ("bwrap", "message"),
+    [
+        ("", "Install bubblewrap"),
+        ("echo 'bwrap: Unknown option --size' >&2; exit 1", "bubblewrap 0.8 or later"),
+        ("echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1", "needs user namespaces"),
+    ],
+)
+def test_a_host_without_a_sandbox_is_told_so(tmp_path, monkeypatch, capsys, bwrap, message):
+    monkeypatch.setattr("kmatrix.host.programs.search_path", lambda: str(tmp_path))
+    if bwrap:
+        (tmp_path / "bwrap").write_text(f"#!/bin/sh\n{bwrap}\n")
+        (tmp_path / "bwrap").chmod(0o755)
+    assert main(["try", "syscall", "--quick"]) == 1
+    assert message in capsys.readouterr().err
+
+
 @pytest.mark.parametrize(
     ("arguments", "status", "message"),
     [
@@ -56,11 +103,12 @@ def test_a_folder_and_a_matrix_are_tried_alike(tmp_path, capsys):
         (["syscall", "--set", "smaples=3"], 2, "Did you mean samples"),
         (["syscall", "--set", "storage=tape"], 2, "'memory' or 'disk'"),
         (["syscall", "--set", "samples=0"], 1, "usage: syscall"),
+        (["syscall", "--set", "command=false"], 1, "command step failed with status 1"),
         (["pandas", "--set", "rows=500000000"], 1, "MB of memory"),
         (["syscall", "--set", "storage=disk", "--set", "space_mb=1e7"], 1, "needs 10000.0 GB"),
     ],
 )
-def test_what_cannot_run_is_explained_before_any_download(arguments, status, message, capsys):
+def test_what_cannot_run_is_explained(arguments, status, message, capsys):
     assert main(["try", *arguments]) == status
     assert message in capsys.readouterr().err
 

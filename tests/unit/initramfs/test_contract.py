@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from kmatrix.agent.workloads import shell
 from kmatrix.host.resources import resource
 from kmatrix.initramfs import contract
 from kmatrix.initramfs.agent_files import agent_sources, standard_modules
@@ -135,12 +136,25 @@ def test_the_agent_runs_no_program_beyond_the_contract():
     run = set()
     for source in agent_sources():
         for node in ast.walk(ast.parse(source.read_bytes())):
-            starters = ("programs.run", "_call", "subprocess.run", "subprocess.Popen")
+            starters = ("programs.run", "subprocess.run", "subprocess.Popen")
             if isinstance(node, ast.Call) and ast.unparse(node.func) in starters:
                 first = node.args[0].elts[0] if isinstance(node.args[0], ast.List) else node.args[0]
-                if isinstance(first, ast.Constant):
-                    run.add(first.value)
+                if source.name != "programs.py":
+                    run.add(ast.literal_eval(first))  # a name that is computed could be any
     assert {"kexec", "mount", "/bin/sh"} <= run <= {*contract.PROGRAMS, *contract.FIXED_PATHS}
+
+
+def test_init_runs_no_program_beyond_the_contract():
+    commands, functions = shell.parse(resource("overlay/init").read_text())
+    built_in = {":", "[", "echo", "exec", "exit", "export", "printf", "read"}
+    run = {command.words[0] for command in commands if command.words} - built_in - functions
+    assert {"cat", "mount", "python3"} <= run <= set(contract.PROGRAMS)
+
+
+def test_buildroots_busybox_is_given_each_program():
+    fragment = resource("buildroot-external/board/kmatrix/busybox.fragment").read_text().splitlines()
+    applets = set(contract.PROGRAMS) - {"python3", "kexec", "sh"}
+    assert {f"CONFIG_{name.upper()}=y" for name in applets} <= set(fragment)
 
 
 def test_the_agents_imports_need_no_c_module_beyond_the_contract():

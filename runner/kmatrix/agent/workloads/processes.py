@@ -1,104 +1,216 @@
-"""A workload's processes: started, waited for under a deadline, and killed whole."""
+"""A workload's processes: started, waited for under a deadline, and killed whole.
+
+As a subreaper this process inherits every orphan. So the workload's processes are its descendants, whatever
+they do to get away, with no need for cgroups, namespaces or root. It may have no other children meanwhile.
+"""
 
 import contextlib
 import fcntl
 import os
-import resource
 import select
 import signal
 import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 
-# Linux has ignored the limit on file locks since 2.4, yet every child inherits it, through setsid, setuid
-# and exec alike, and /proc shows it. So a value of our own marks a workload's processes, with no need for
-# cgroups, namespaces or root.
-_RLIMIT_LOCKS = 10
+from kmatrix.agent import sysfs
+from kmatrix.agent.workloads import libc
+from kmatrix.agent.workloads.failures import Failures
+
 _PIPE_SIZE = 1 << 20
+_LOOK_EVERY = 0.02
+
+
+@dataclass(frozen=True)
+class Process:
+    pid: int
+    name: str
+    state: str
+    parent: int
+    session: int
+
+
+@dataclass(frozen=True)
+class _End:
+    process: Process
+    status: int
+    time: float
 
 
 class Processes:
-    """All steps print to one pipe, so that a server from the set-up keeps a reader. `enter` runs in each."""
+    """All steps print to the same pipes, so that a server from the set-up keeps a reader.
+
+    `enter` runs in each step's shell before it starts. `sink` gets 0 with standard output, 1 with errors.
+    """
 
     def __init__(
-        self, environment: Mapping[str, str], enter: Callable[[], None], sink: Callable[[bytes], None]
+        self,
+        environment: Mapping[str, str],
+        enter: Callable[[], None],
+        sink: Callable[[bytes, int], None],
+        failures: Failures,
     ) -> None:
-        self._environment, self._enter, self._sink = environment, enter, sink
-        self._mark = 1 << 62 | os.getpid() << 40 | time.monotonic_ns() % (1 << 40)
-        self._reader, self._writer = os.pipe()
-        with contextlib.suppress(PermissionError):
-            fcntl.fcntl(self._writer, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
-
-    def _prepare(self) -> None:
-        resource.setrlimit(_RLIMIT_LOCKS, (self._mark, self._mark))
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
-        with open("/proc/self/oom_score_adj", "w") as score:
-            score.write("1000")  # when memory runs out, the workload goes and the agent stays
-        self._enter()
+        self._environment, self._enter, self._sink, self._failures = environment, enter, sink, failures
+        self._pipes = os.pipe(), os.pipe()
+        for _, writer in self._pipes:
+            os.fchmod(writer, 0o666)  # /dev/stdout opens the pipe anew, perhaps as another user
+            with contextlib.suppress(PermissionError):
+                fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
+        self._shells: dict[int, subprocess.Popen[bytes]] = {}
+        self._earlier: set[int] = set()
+        self._started = 0.0
+        self._ends: list[_End] = []
+        self._reaped: list[_End] = []
+        self._news, self._tell = os.pipe()
+        self._spawned, self._lock, self._closed = threading.Semaphore(0), threading.Lock(), False
+        libc.call("prctl", libc.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        threading.Thread(target=self._reap, daemon=True).start()
 
     def run(self, script: str, deadline: float) -> tuple[int | None, float]:
-        """The exit status, or None at the deadline, and the seconds that the script took."""
+        """The exit status and the seconds that the script took. None at the deadline or after a failure."""
+        self._earlier = {number for p in _descendants() for number in (p.pid, p.session)}
+        self._ends.clear()
         child = subprocess.Popen(
             # The shell waits for the end of its input, so that our own fork is not part of its time.
-            ["/bin/sh", "-c", f"read -r _; {script}"],
+            ["/bin/sh", "-c", f"read -r _; exec </dev/null; {script}"],
             env=self._environment,
             stdin=subprocess.PIPE,
-            stdout=self._writer,
-            stderr=self._writer,
+            stdout=self._pipes[0][1],
+            stderr=self._pipes[1][1],
+            pass_fds=[self._failures.writer],
             umask=0o022,
             start_new_session=True,
-            preexec_fn=self._prepare,
+            preexec_fn=self._enter,
         )
-        ended: list[float] = []
-        done, tell = os.pipe()
-
-        def wait() -> None:
-            child.wait()
-            ended.append(time.monotonic())
-            os.close(tell)
-
-        threading.Thread(target=wait, daemon=True).start()
+        self._shells[child.pid] = child
+        self._spawned.release()
         assert child.stdin
-        started = time.monotonic()
+        self._started = time.monotonic()
         child.stdin.close()
-        try:
-            while not ended and (left := deadline - time.monotonic()) > 0:
-                if self._reader in select.select([self._reader, done], [], [], left)[0]:
-                    self._sink(os.read(self._reader, _PIPE_SIZE))
-        finally:
-            os.close(done)
-        self._drain()
-        return (child.returncode, ended[0] - started) if ended else (None, 0.0)
+        while (
+            child.returncode is None
+            and not self._failures.found
+            and (left := deadline - time.monotonic()) > 0
+        ):
+            self._listen(left)
+        self._listen(0)
+        for end in self._ends:
+            if end.process.pid == child.pid:
+                return end.status, end.time - self._started
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(child.pid, signal.SIGKILL)
+        return None, 0.0
 
-    def _drain(self) -> None:
-        if select.select([self._reader], [], [], 0)[0]:
-            self._sink(os.read(self._reader, _PIPE_SIZE))
+    def wait_for_leftovers(self, patience: float) -> tuple[list[Process], float]:
+        """What is still running of all that the last script started, and the seconds until the last end."""
+        deadline = time.monotonic() + patience
+        while True:
+            ends = len(self._ends)
+            left = [p for p in _descendants(self._is_new) if not _only_keeps_time(p)]
+            self._listen(_LOOK_EVERY if left else 0)
+            # One that ends while the list is made may have had a child that the list lacks.
+            if (not left and ends == len(self._ends)) or time.monotonic() > deadline:
+                break
+        times = [e.time for e in self._ends if self._is_new(e.process) and not _only_keeps_time(e.process)]
+        return left, max(times) - self._started
 
-    def _signal_all(self) -> int:
-        """Kill each marked process, and count those that were still alive."""
-        alive = 0
-        for pid in filter(str.isdigit, os.listdir("/proc")):
-            with contextlib.suppress(OSError):
-                with open(f"/proc/{pid}/limits", "rb") as limits:
-                    if b"%d" % self._mark not in limits.read():
-                        continue
-                with open(f"/proc/{pid}/status", "rb") as file:
-                    status = file.read()
-                os.kill(int(pid), signal.SIGKILL)
-                alive += b"State:\tZ" not in status or b"Threads:\t1\n" not in status
-        return alive
+    def wait_until_idle(self, deadline: float) -> None:
+        while time.monotonic() < deadline and any(process.state in "RDZ" for process in _descendants()):
+            self._listen(_LOOK_EVERY)
+        self._listen(0)
 
     def kill(self) -> tuple[int, int]:
         """How many processes were left, and how many of them would not die."""
-        found = left = self._signal_all()
+        left = _descendants()
+        found = sum(process.state != "Z" and not _only_keeps_time(process) for process in left)
         deadline = time.monotonic() + 30
-        while left and time.monotonic() < deadline:
-            time.sleep(0.02)
-            left = self._signal_all()
-        self._drain()
-        return found, left
+        while _has_children() and time.monotonic() < deadline:
+            for process in left:
+                with contextlib.suppress(OSError):
+                    os.kill(process.pid, signal.SIGKILL)
+            self._listen(_LOOK_EVERY)
+            left = _descendants()
+        self._listen(0)
+        return found, len(left)
 
     def close(self) -> None:
-        os.close(self._reader)
-        os.close(self._writer)
+        with self._lock:
+            self._closed = True
+        self._spawned.release()
+        libc.call("prctl", libc.PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+        for descriptor in (*self._pipes[0], *self._pipes[1], self._news, self._tell):
+            os.close(descriptor)
+
+    def _is_new(self, process: Process) -> bool:
+        return not {process.pid, process.session} & self._earlier
+
+    def _listen(self, seconds: float) -> None:
+        """Take in what has been printed and what has ended, after waiting this long for either."""
+        readers = [reader for reader, _ in self._pipes]
+        ready = select.select([*readers, self._news, self._failures.reader], [], [], seconds)[0]
+        for stream, reader in enumerate(readers):
+            if reader in ready:
+                self._sink(os.read(reader, _PIPE_SIZE), stream)
+        if self._failures.reader in ready:
+            self._failures.read()
+        with self._lock:
+            ends, self._reaped = self._reaped, []
+            if ends:
+                os.read(self._news, 1)
+        self._ends += ends
+        for end in ends:
+            if shell := self._shells.pop(end.process.pid, None):
+                shell.returncode = end.status
+            else:
+                status = end.status if end.status >= 0 else 128 - end.status
+                self._failures.ended(f"{end.process.name} in the background", status)
+
+    def _reap(self) -> None:
+        """In a thread, so that an end is timed at once, however much output there is to read."""
+        while self._spawned.acquire() and not self._closed:
+            with contextlib.suppress(ChildProcessError):
+                while child := os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOWAIT):
+                    now = time.monotonic()
+                    with self._lock:
+                        if self._closed:
+                            return
+                        process = _read(child.si_pid) or Process(child.si_pid, "a program", "Z", 0, 0)
+                        status = os.waitstatus_to_exitcode(os.waitpid(child.si_pid, 0)[1])
+                        if not self._reaped:
+                            os.write(self._tell, b".")
+                        self._reaped.append(_End(process, status, now))
+
+
+def _only_keeps_time(process: Process) -> bool:
+    """BusyBox's timeout watches from a daemon, which stays for up to a second after its program."""
+    return process.name == "timeout"
+
+
+def _read(pid: int) -> Process | None:
+    name, found, rest = sysfs.read(f"/proc/{pid}/stat").partition("(")[2].rpartition(") ")
+    if not found:
+        return None
+    state, parent, _, session, _ = rest.split(maxsplit=4)
+    return Process(pid, name, state, int(parent), int(session))
+
+
+def _has_children() -> bool:
+    try:
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+    except ChildProcessError:
+        return False
+    return True
+
+
+def _descendants(of_child: Callable[[Process], bool] = bool) -> list[Process]:
+    """Those of our children that `of_child` accepts, and all below them."""
+    children: dict[int, list[Process]] = {}
+    for name in os.listdir("/proc") if _has_children() else ():
+        if name.isdigit() and (process := _read(int(name))):
+            children.setdefault(process.parent, []).append(process)
+    found = list(filter(of_child, children.pop(os.getpid(), [])))
+    for process in found:
+        found += children.pop(process.pid, [])
+    return found

@@ -1,16 +1,22 @@
-"""One workload in a sweep: its pack mounted, its working folder made afresh, and all of it undone after."""
+"""One workload in a sweep: its system mounted afresh, and all of it undone after."""
 
 import contextlib
+import functools
 import os
 import subprocess
 from dataclasses import dataclass
 
-from kmatrix.agent.workloads import devices
-from kmatrix.agent.workloads.steps import NOBODY, Site, Stop, memory_shortage, run_steps
+from kmatrix.agent import programs
+from kmatrix.agent.workloads import devices, libc, system, traces
+from kmatrix.agent.workloads.steps import Site, Stop, memory_shortage, run_steps
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.workloads import FILES, WORK, Result, Workload
 
-_PACK = "/pack"
+_PACK = f"{system.PRIVATE}/pack"
+# One tmpfs holds both the root and /dev/shm, so that one limit bounds the two together.
+_TMPFS = f"{system.PRIVATE}/tmpfs"
+_ROOT, _SHM = f"{_TMPFS}/root", f"{_TMPFS}/shm"
+_OPTIONS = {"devpts": "newinstance,gid=5,mode=620,ptmxmode=666"}
 # Pinned, so that every kernel since 3.x gets the same file system whatever mke2fs would choose.
 _EXT4_FEATURES = (
     "none,has_journal,ext_attr,dir_index,filetype,extent,flex_bg,sparse_super,large_file,huge_file,"
@@ -38,45 +44,36 @@ def run_workload(workload: Workload, place: Place) -> Result:
         return Result(workload.name, error=f"its place could not be made ready: {error}"[:1000])
 
 
-def _call(*arguments: str) -> None:
-    done = subprocess.run(arguments, stdin=subprocess.DEVNULL, capture_output=True, timeout=1800)
-    if done.returncode:
-        raise Stop(f"{' '.join(arguments)}: {done.stderr.decode(errors='replace').strip()}")
+_is_whole = functools.cache(devices.is_whole)
 
 
 def _site(workload: Workload, place: Place, undo: contextlib.ExitStack) -> Site:
-    mounted: list[str] = []
-
-    def mount(source: str, target: str, *options: str) -> None:
-        os.makedirs(target, exist_ok=True)
-        _call("mount", *options, source, target)
-        mounted.append(target)
-
-    def unmount() -> None:
-        if mounted:  # lazily, in case that a process would not die
-            subprocess.run(["umount", "-l", *reversed(mounted)], capture_output=True)
-
+    if workload.pack and not _is_whole(place.disk, workload.pack):
+        raise Stop("its pack is damaged in the image. Build the image again, or write it again")
     loops = undo.enter_context(contextlib.ExitStack())
-    undo.callback(unmount)
-    root, files = _PACK if workload.pack else "", f"{FILES}/{workload.name}"
+    source = ""
     if workload.pack:
         device, _ = loops.enter_context(devices.loop(place.disk, workload.pack, writable=False))
-        mount(device, root, "-t", "squashfs", "-o", "ro")
-        for folder in ("/proc", "/sys", "/dev"):
-            mount(folder, root + folder, "-o", "bind")
-        if os.path.isdir(files):
-            mount(FILES, root + FILES, "-o", "bind")
-    # Fresh ones, so that what a workload leaves there takes no memory from the next.
-    for folder in ("/tmp", "/dev/shm"):
-        mount("tmpfs", root + folder, "-t", "tmpfs", "-o", "size=90%,nr_inodes=0,mode=1777")
-    os.mkdir(root + WORK)
+        source = _mount(undo, device, _PACK, "squashfs", libc.MS_RDONLY)
+    files = f"{FILES}/{workload.name}"
+    parts = system.layout(source, holds_files=bool(source) and not os.path.isdir(files))
+    _mount(undo, "tmpfs", _TMPFS, "tmpfs", 0, "size={},nr_inodes={}".format(*system.tmpfs_limits()))
+    _mount_system(source, parts)
     storage = "tmpfs in memory"
     if workload.scratch:
         device, storage = _scratch(workload, place, loops)
+    undo.enter_context(traces.host_name())
+    undo.enter_context(traces.loop_devices())
+    undo.enter_context(traces.device_files())
+    undo.callback(_unmount, _ROOT)
+    undo.enter_context(traces.cgroups(_ROOT))
+    undo.enter_context(traces.ipc(_ROOT))
+    owners = system.furnish(_ROOT, source, parts, files, workload)
+    if workload.scratch:
+        _format(device, workload.scratch)
         # Nothing is left to initialise in the background, where it would write during a measurement.
-        mount(device, root + WORK, "-t", "ext4", "-o", "noinit_itable")
-    uid = NOBODY if workload.user == "nobody" else 0
-    os.chown(root + WORK, uid, uid)
+        libc.mount(device, _ROOT + WORK, "ext4", options="noinit_itable")
+    system.hand_over(_ROOT, owners)
 
     def settle() -> None:
         os.sync()
@@ -84,19 +81,68 @@ def _site(workload: Workload, place: Place, undo: contextlib.ExitStack) -> Site:
             with open("/proc/sys/vm/drop_caches", "w") as file:
                 file.write("3")
 
-    return Site(WORK, files, storage, settle, root or "/", uid=uid, pin=place.pin)
+    in_memory = (_TMPFS, "/dev")
+    return Site(WORK, files, storage, settle, _ROOT, system.uid(workload), place.pin, in_memory, parts.notes)
+
+
+def _mount(
+    undo: contextlib.ExitStack, source: str, target: str, kind: str, flags: int, options: str = ""
+) -> str:
+    os.makedirs(target, exist_ok=True)
+    libc.mount(source, target, kind, flags, options)
+    undo.callback(_unmount, target)
+    return target
+
+
+def _unmount(target: str) -> None:
+    """With all that is mounted below it and over it. Lazily, in case that a process would not die."""
+    with contextlib.suppress(OSError):
+        while True:
+            libc.call("umount2", target, libc.MNT_DETACH)
+
+
+def _bind(source: str, path: str) -> None:
+    if os.path.isdir(source):
+        os.makedirs(_ROOT + path, exist_ok=True)
+    else:
+        os.makedirs(os.path.dirname(_ROOT + path), exist_ok=True)
+        os.mknod(_ROOT + path)
+    libc.mount(source, _ROOT + path, flags=libc.MS_BIND | libc.MS_REC)
+
+
+def _mount_system(source: str, parts: system.Layout) -> None:
+    os.mkdir(_ROOT)
+    os.mkdir(_SHM)
+    os.chmod(_SHM, 0o1777)
+    _bind(_ROOT, "")
+    for path in parts.read_only:
+        _bind(source + path, path)
+    # A pack is read-only by nature. The initramfs is not, and has a mount of its own in /lib.
+    for point, _ in [] if source else traces.mounts_below(_ROOT)[1:]:
+        libc.mount("", point, flags=libc.MS_REMOUNT | libc.MS_BIND | libc.MS_RDONLY)
+    for path, kind in system.MOUNTS.items():
+        if kind in ("proc", "sysfs", "devtmpfs", "shm"):
+            _bind(_SHM if kind == "shm" else path, path)
+        else:
+            with contextlib.suppress(OSError):  # a kernel can be built without it
+                os.makedirs(_ROOT + path, exist_ok=True)
+                libc.mount(kind, _ROOT + path, kind, options=_OPTIONS.get(kind, ""))
 
 
 def _scratch(workload: Workload, place: Place, loops: contextlib.ExitStack) -> tuple[str, str]:
-    """A device with a new, empty ext4 on it, and its description."""
+    """The device for its working folder, and a description of that."""
     if not place.scratch or place.scratch.size < workload.scratch:
         raise Stop(f"it needs a scratch area of {workload.scratch / 1e6:.0f} MB, which the image lacks")
     storage = "ext4 on disk"
     if not (device := devices.partition(place.disk, place.scratch)):
         device, direct = loops.enter_context(devices.loop(place.disk, place.scratch, writable=True))
         storage += f" through a {'direct' if direct else 'buffered'} loop device"
+    return device, storage
+
+
+def _format(device: str, size: int) -> None:
     layout = ("-b", "4096", "-I", "256", "-i", "8192", "-m", "0", "-O", _EXT4_FEATURES)
     extended = ("-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1")
-    size = str(workload.scratch // 4096)
-    _call("chroot", _PACK, "/sbin/mke2fs", "-q", "-F", "-t", "ext4", *layout, *extended, device, size)
-    return device, storage
+    mke2fs = ("/sbin/mke2fs", "-q", "-F", "-t", "ext4", *layout, *extended, device, str(size // 4096))
+    if complaint := programs.run("chroot", _ROOT, *mke2fs):
+        raise Stop(f"mke2fs: {complaint}")

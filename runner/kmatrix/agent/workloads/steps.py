@@ -1,19 +1,25 @@
 """A workload's steps, in order. A sweep and `kmatrix try` share this, and differ only in the `Site`."""
 
 import os
+import re
+import resource
 import signal
 import subprocess
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kmatrix.agent import sysfs
+from kmatrix.agent.workloads import system
+from kmatrix.agent.workloads.failures import Failures
 from kmatrix.agent.workloads.output import Output
 from kmatrix.agent.workloads.processes import Processes
 from kmatrix.formats.workloads import WALL, Result, Workload
 
-NOBODY = 65534
 _TEARDOWN_GRACE = 10
+# Seconds for a program in the background to fail to start, or to end after its command.
+_MOMENT = 0.5
+_TIME_TO_DIE = 10
 
 
 class Stop(Exception):
@@ -24,7 +30,8 @@ class Stop(Exception):
 class Site:
     """Where the steps run. `work` and `files` are paths inside `root`, and `storage` describes `work`.
 
-    `settle` is called before each timed command. `uid` is None where the steps keep our own user.
+    `settle` is called before each timed command. `uid` is 0 where the steps keep our own user.
+    `in_memory` are the file systems that it must not fill, by their paths outside `root`.
     """
 
     work: str
@@ -32,9 +39,10 @@ class Site:
     storage: str
     settle: Callable[[], None]
     root: str = "/"
-    path: str = "/usr/local/bin:/usr/bin:/bin:/usr/sbin:/sbin"
-    uid: int | None = None
+    uid: int = 0
     pin: tuple[int, ...] = ()
+    in_memory: tuple[str, ...] = ()
+    notes: dict[str, str] = field(default_factory=dict)
 
 
 def _counter(file: str, name: str) -> int | None:
@@ -62,10 +70,11 @@ def _cores(cpus: list[int]) -> list[int]:
 
 def _environment(workload: Workload, site: Site, cpus: list[int]) -> dict[str, str]:
     return workload.parameters | {
-        "PATH": f"{site.files}:{site.path}",
+        "PATH": f"{site.files}:{system.PATH}",
         "HOME": site.work,
         "TMPDIR": site.work,
         "USER": workload.user,
+        "LOGNAME": workload.user,
         "LC_ALL": "C.UTF-8",
         "TZ": "UTC",
         "PYTHONHASHSEED": "0",
@@ -77,15 +86,34 @@ def _environment(workload: Workload, site: Site, cpus: list[int]) -> dict[str, s
     }
 
 
+def _set_limits() -> None:
+    for which, (soft, hard) in system.LIMITS.items():
+        try:
+            resource.setrlimit(which, (soft, hard))
+        except ValueError:  # without root, or above fs.nr_open
+            most = resource.getrlimit(which)[1]
+            resource.setrlimit(which, (min(soft, most), most))
+
+
+def _is_full(path: str) -> bool:
+    status = os.statvfs(path)
+    return bool((status.f_blocks and not status.f_bavail) or (status.f_files and not status.f_favail))
+
+
 class _Run:
     def __init__(self, workload: Workload, site: Site, cpus: list[int]) -> None:
         self.workload, self.site, self.cpus = workload, site, cpus
         self.output = Output(workload)
-        self.processes = Processes(_environment(workload, site, cpus), self._enter, self.output.feed)
+        self.failures = Failures()
+        environment = _environment(workload, site, cpus)
+        self.processes = Processes(environment, self._enter, self.output.feed, self.failures)
         self.deadline = time.monotonic() + workload.timeout
         self.oom_kills = _counter("/proc/vmstat", "oom_kill ")
 
     def _enter(self) -> None:
+        _set_limits()
+        # When memory runs out, the workload goes and the agent stays.
+        sysfs.write("/proc/self/oom_score_adj", "1000")
         if self.site.pin:
             os.sched_setaffinity(0, self.cpus)
         if self.site.root != "/":
@@ -96,20 +124,47 @@ class _Run:
             os.setgid(self.site.uid)
             os.setuid(self.site.uid)
 
-    def _attempt(self, name: str, script: str) -> tuple[int, float]:
-        status, seconds = self.processes.run(script, self.deadline)
+    def _ran_out_of_memory(self) -> bool:
+        return _counter("/proc/vmstat", "oom_kill ") != self.oom_kills
+
+    def _stop_at_a_failure(self, name: str) -> None:
+        found, self.failures.found = self.failures.found, ""
+        if any(map(_is_full, self.site.in_memory)):
+            raise Stop(f"its {name} step filled the memory that there is for files")
+        if self.failures.killed and self._ran_out_of_memory():
+            raise Stop(f"its {name} step ran out of memory")
+        if found:
+            raise Stop(found)
+
+    def _attempt(self, name: str, script: str, options: str = "") -> tuple[int, float]:
+        status, seconds = self.processes.run(options + self.failures.checked(name, script), self.deadline)
+        if status == 0 and name == "command" and WALL in self.workload.metrics:
+            seconds = self._until_over(script, seconds)
         self.output.end_step()
+        self._stop_at_a_failure(name)
         if status is None:
             raise Stop(f"its {name} step was still running at the timeout of {self.workload.timeout:g} s")
         return status, seconds
 
+    def _until_over(self, script: str, seconds: float) -> float:
+        """A command's time includes what it started, unless it has told that to end."""
+        kills = re.search(r"\b(p?kill|killall)\b", script)
+        left, until_the_last = self.processes.wait_for_leftovers(_TIME_TO_DIE if kills else _MOMENT)
+        if left:
+            names = ", ".join(sorted({process.name for process in left}))[:200]
+            raise Stop(
+                f"its command step ended while what it started was still running ({names}). "
+                "End the command with `wait`, or start a server in `setup` or `before`"
+            )
+        return seconds if kills else until_the_last
+
     def step(self, name: str, script: str) -> float:
         if not script:
             return 0.0
-        status, seconds = self._attempt(name, script if name == "command" else f"set -e; {script}")
+        status, seconds = self._attempt(name, script, "" if name == "command" else "set -e; ")
         if not status:
             return seconds
-        if _counter("/proc/vmstat", "oom_kill ") != self.oom_kills:
+        if self._ran_out_of_memory():
             raise Stop(f"its {name} step ran out of memory")
         # A shell reports a child's fatal signal as 128 more than its number.
         number = -status if status < 0 else status - 128
@@ -120,10 +175,12 @@ class _Run:
     def measure(self) -> None:
         steps = self.workload.steps
         self.step("setup", steps.setup)
+        prepared = time.monotonic()
         while steps.ready and self._attempt("ready", steps.ready)[0]:
             time.sleep(0.2)
         for run in range(steps.warmup + steps.repeat):
-            self.step("before", steps.before)
+            if self.step("before", steps.before):
+                prepared = time.monotonic()
             self.output.counting = run >= steps.warmup
             seconds = 0.0
             for command in steps.command:
@@ -133,9 +190,16 @@ class _Run:
             self.step("after", steps.after)
             self.output.end_run()
             self.output.counting = False
+            if self.output.problem:
+                break
+        # A short workload can be over before a program in the background has failed to start.
+        self.processes.wait_until_idle(prepared + _MOMENT)
+        self._stop_at_a_failure("last")
 
     def tear_down(self) -> None:
         self.output.counting = False
+        # A server that crashes on its way out has done its work.
+        self.failures.found, self.failures.crashes = "", False
         self.deadline = max(self.deadline, time.monotonic() + _TEARDOWN_GRACE)
         self.step("teardown", self.workload.steps.teardown)
 
@@ -161,8 +225,13 @@ def run_steps(workload: Workload, site: Site) -> Result:
     finally:
         found, immortal = run.processes.kill()
         run.processes.close()
+        run.failures.close()
     run.output.end_step()
     notes = run.output.notes
+    notes |= site.notes
+    if unchecked := run.failures.unchecked:
+        reasons = ", ".join(f"{step} ({reason})" for step, reason in unchecked.items())
+        notes["unchecked"] = f"a missing program would go unnoticed in {reasons}"
     notes["storage"] = f"{site.storage}, {workload.cache} cache"
     if site.pin:
         notes["pinned"] = " ".join(map(str, cpus))

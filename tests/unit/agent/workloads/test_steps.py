@@ -1,5 +1,8 @@
+import multiprocessing
 import os
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -9,21 +12,25 @@ from kmatrix.formats.workloads import Declared, Steps, Workload
 from kmatrix.host import process
 
 
+def settle(folder):
+    with (folder / "trace").open("a") as trace:
+        print("settle", file=trace)
+
+
 @pytest.fixture
 def run(tmp_path):
-    def run(command, timeout=30, pin=(), parameters=None, **steps):
-        def settle():
-            with (tmp_path / "trace").open("a") as trace:
-                print("settle", file=trace)
-
+    def run(command, timeout=30, pin=(), parameters=None, metrics=None, **steps):
         workload = Workload(
             "w",
             timeout,
             steps=Steps((command,), **steps),
-            metrics={"wall": Declared("s", "lower")},
+            metrics=metrics or {"wall": Declared("s", "lower")},
             parameters=parameters or {},
         )
-        return run_steps(workload, Site(str(tmp_path), str(tmp_path), "a folder", settle, pin=pin))
+        site = Site(str(tmp_path), str(tmp_path), "a folder", partial(settle, tmp_path), pin=pin)
+        # In a process of its own, since every child of that counts as the workload's.
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+            return pool.submit(run_steps, workload, site).result()
 
     return run
 
@@ -62,15 +69,95 @@ def test_wall_time_is_the_commands_alone(run):
     ],
 )
 def test_it_is_killed_whole_with_its_output_kept(run, tmp_path, ending, error):
-    daemon = "(setsid env -i sh -c 'echo $$ > pid; exec sleep 600' &); until [ -s pid ]; do sleep 0.01; done"
+    daemon = """
+        (setsid env -i bash -c 'ulimit -x unlimited; echo $$ > pid; exec sleep 600' &)
+        until [ -s pid ]; do sleep 0.01; done
+    """
     with process.start(["sleep", "600"]) as bystander:
-        result = run(
-            f"{daemon}; printf 'last words'; {ending}", 2 if "600" in ending else 30, teardown="echo bye"
-        )
+        timeout = 2 if "600" in ending else 30
+        result = run(f"printf 'last words'; {ending}", timeout, setup=daemon, teardown="echo bye")
         assert bystander.poll() is None
     assert not alive(int((tmp_path / "pid").read_text()))
     assert (result.error, result.output) == (error, "last words\nbye\n")
     assert ("leftovers" in result.notes) == (not error)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "sleep 600 &",
+        "sleep 600 & echo $! > pid",
+        "sh -c 'sleep 600 &'",
+        "setsid -f sleep 600 > /dev/null 2>&1",
+        "timeout 900 sleep 600 &",
+    ],
+)
+def test_a_command_that_leaves_its_work_running_fails(run, command):
+    result = run(command, setup="sleep 601 &")
+    assert "still running" in result.error
+    assert "sleep" in result.error
+    assert not result.metrics
+
+
+def test_work_that_ends_just_after_its_command_is_never_left_out_of_the_time(run):
+    result = run("sleep 0.1 &")
+    assert "still running" in result.error or result.metrics[0].values[0] >= 0.1
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        {"command": "sleep 0.1 & sleep 0.1 & wait"},
+        {"command": "sleep 600 & sleep 0.1; kill $!"},
+        {"command": "while sleep 0.8; do :; done & sleep 0.1; kill $!"},
+        {"command": "sleep 0.1", "setup": "while :; do (sleep 600 &); sleep 0.05; done &"},
+        {"command": "sleep 0.1", "before": "sleep 600 & echo $! > pid", "after": "kill $(cat pid)"},
+        {"command": "sleep 600 & echo @metric n 1", "metrics": {"n": Declared("runs", "lower")}},
+    ],
+)
+def test_other_uses_of_the_background_are_fine(run, steps):
+    assert run(**steps).error == ""
+
+
+@pytest.mark.parametrize(
+    "setup",
+    [
+        "absent 2> /dev/null &",
+        "absent & echo $! > pid",
+        "absent & echo $! > pid; sleep 0.3",
+        "(nohup absent > /dev/null 2>&1 & echo $! > pid)",
+        "echo 'absent &' > start; sh -c '(exec absent) &'",
+    ],
+)
+def test_a_server_that_cannot_start_fails_at_once(run, setup):
+    assert "could not start" in run("true", setup=setup, ready="false").error
+
+
+def test_a_server_that_cannot_start_is_noticed_after_the_shortest_command(run):
+    assert "`absent --serve` in its setup step could not start" in run(":", setup="absent --serve &").error
+
+
+def test_a_missing_program_is_not_waited_for(run):
+    assert "`absent` in its ready step could not start" in run("true", ready="absent").error
+    assert "could not start" in run("until absent; do sleep 1; done").error
+
+
+def test_a_server_may_crash_only_on_its_way_out(run):
+    server = "sh -c 'echo $$ > pid; exec sleep 600' & until [ -s pid ]; do sleep 0.01; done"
+    crash = "kill -SEGV $(cat pid); sleep 0.3"
+    assert "was killed by SIGSEGV" in run(crash, setup=server).error
+    assert run("true", setup=f"rm pid; {server}", teardown=crash).error == ""
+
+
+def test_a_run_without_its_result_is_the_last(run, tmp_path):
+    result = run("echo >> runs", repeat=5, metrics={"n": Declared("runs", "lower")})
+    assert "no value for n" in result.error
+    assert (tmp_path / "runs").read_text() == "\n"
+
+
+def test_errors_do_not_break_into_a_line_of_output(run):
+    result = run("printf '@metric n 1'; sleep 0.1; echo 7 >&2; sleep 0.1; echo 2 runs lower")
+    assert result.metrics[1].values == (12,)
 
 
 def test_endless_output_meets_the_timeout(run):

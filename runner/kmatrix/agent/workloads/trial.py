@@ -1,0 +1,75 @@
+"""The agent's part in `kmatrix try`: process 1 of a sandbox that has nothing yet but its mounts."""
+
+import contextlib
+import os
+import sys
+from dataclasses import dataclass, replace
+
+from kmatrix.agent.workloads import libc, system
+from kmatrix.agent.workloads.steps import Site, run_steps
+from kmatrix.formats import codec
+from kmatrix.formats.workloads import FILES, WORK, Result, Workload
+
+SOURCE = f"{system.PRIVATE}/source"
+OWN_FILES = f"{system.PRIVATE}/files"
+
+
+@dataclass(frozen=True)
+class Trial:
+    """`owners` are for the paths that are not root's. With `one_user`, only the workload's own exists."""
+
+    workload: Workload
+    layout: system.Layout
+    owners: dict[str, system.Owner]
+    one_user: bool
+    storage: str
+    notes: dict[str, str]
+
+
+def main() -> None:
+    """Reads a `Trial` from standard input, and prints its `Result`."""
+    if os.getpid() != 1:
+        sys.exit("This runs only in the sandbox of kmatrix try.")
+    trial = codec.decode(Trial, sys.stdin.buffer.read())
+    try:
+        result = run_steps(trial.workload, _site(trial))
+    except OSError as error:
+        result = Result(trial.workload.name, error=f"its place could not be made ready: {error}")
+    sys.stdout.buffer.write(codec.encode(result))
+
+
+def _site(trial: Trial) -> Site:
+    workload, uid = trial.workload, system.uid(trial.workload)
+    made = system.furnish("", SOURCE, trial.layout, OWN_FILES, workload)
+    os.chmod("/dev/shm", 0o1777)
+    # In the cache, a file has the owner who put it there.
+    owners = {path: trial.owners.get(path, system.Owner(0, 0, owner.mode)) for path, owner in made.items()}
+    owners[WORK] = made[WORK]
+    if trial.one_user:
+        owners = {path: _for_one_user(owner, uid) for path, owner in owners.items()}
+    system.hand_over("", owners)
+
+    def settle() -> None:
+        if workload.scratch:
+            _settle(cold=workload.cache == "cold")
+
+    site = Site(WORK, f"{FILES}/{workload.name}", trial.storage, settle, in_memory=("/", "/dev/shm"))
+    return replace(site, uid=0 if trial.one_user else uid, notes=trial.notes | trial.layout.notes)
+
+
+def _for_one_user(owner: system.Owner, uid: int) -> system.Owner:
+    """Every file is that user's, so its owner's permissions have to be those that the user would have."""
+    mode = owner.mode if uid in (0, owner.uid) else owner.mode & ~0o700 | (owner.mode & 0o007) << 6
+    return system.Owner(0, 0, mode)
+
+
+def _settle(*, cold: bool) -> None:
+    """What a sweep does with sync and drop_caches, but for the working folder alone."""
+    folder = os.open(WORK, os.O_RDONLY)
+    libc.call("syncfs", folder)
+    os.close(folder)
+    for parent, _, names in os.walk(WORK) if cold else ():
+        for path in (f"{parent}/{name}" for name in names):
+            if os.path.isfile(path):
+                with contextlib.suppress(OSError), open(path, "rb") as file:
+                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
