@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kmatrix.cli.command import Commands, command
 from kmatrix.host import cache, inventory
-from kmatrix.host.console import printable, say, size
+from kmatrix.host.console import printable, say, size, without_secrets
 from kmatrix.host.errors import BadInput, suggest
 
 _DAY = 24 * 3600
@@ -97,7 +97,7 @@ def _explain(options: argparse.Namespace) -> int:
                 verdict = f"would be compiled. {misses.summary(reasons, limit=40)}"
             else:
                 verdict = f"is cached as kernels/{cache.key(job.manifest)}"
-            print(printable(f"{job.name} {verdict}"))
+            print(printable(without_secrets(f"{job.name} {verdict}")))
     if not jobs:
         print("This matrix compiles no kernel.")
     return 0

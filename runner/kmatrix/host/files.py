@@ -10,7 +10,7 @@ import stat
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
-from kmatrix.host.errors import Failure
+from kmatrix.host.errors import BadInput, Failure
 
 _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 
@@ -18,7 +18,7 @@ _DESCRIPTOR = re.compile(r"/dev/std(out|err)|/(dev|proc/\w+)/fd/\d+")
 def replace(path: Path, chunks: Iterable[bytes], mode: int | None = None) -> None:
     """Whole or not at all, and durable once this returns. An OSError in writing names `path`.
 
-    A link stays a link, and a file keeps its owner and mode. A pipe or a device is simply written to.
+    A link stays a link, and a file keeps its owner and mode. A pipe or a terminal is simply written to.
     """
     replace_together({path: chunks}, mode)
 
@@ -28,6 +28,8 @@ def replace_together(contents: Mapping[Path, Iterable[bytes]], mode: int | None 
     written = []
     with contextlib.ExitStack() as tidy:
         for path, chunks in contents.items():
+            if path.is_block_device():
+                raise BadInput(f"{path} is a disk, not a file", "Name a file.")
             if _DESCRIPTOR.fullmatch(str(path)) or (path.exists() and not path.is_file()):
                 with _naming(path):
                     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)

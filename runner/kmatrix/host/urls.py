@@ -5,13 +5,14 @@ from urllib.parse import quote
 
 from kmatrix.formats.secrets import without_credentials
 
-# A password may hold a slash or an @. A port with a path after it is no password.
-_PARTS = re.compile(r"([^/]*://)([^/:]*:(?!\d+/).*|[^/]*)@(.*)", re.DOTALL)
+_USUAL = re.compile(r"([^/]*://)([^/]*)@([^/@]*[.:][^/@]*(?:/.*)?)", re.DOTALL)
+# A password may hold a slash too. A port with a path after it is no password.
+_LOOSE = re.compile(r"([^/]*://)([^/:]*:(?!\d+/).*|[^/]*)@(.*)", re.DOTALL)
 
 
 def split_login(url: str) -> tuple[str, str]:
     """The URL without its credentials, and those. They are escaped, as passwords seldom are."""
-    parts = _PARTS.fullmatch(url)
+    parts = _USUAL.fullmatch(url) or _LOOSE.fullmatch(url)
     if not parts:
         return url, ""
     user, colon, password = parts[2].partition(":")

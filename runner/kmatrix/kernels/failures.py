@@ -45,7 +45,9 @@ REMEDIES = {
     ),
     r"(gelf|libelf)\.h: No such file": "Install libelf-dev.",
     r"openssl/\w+\.h: No such file": "Install libssl-dev.",
-    r"\b(bc|bison|flex|lz4c?|zstd|perl|rsync|cpio|python3?): (command )?not found": "Install that program.",
+    r"\b(bc|bison|flex|lz4c?|zstd|openssl|perl|rsync|cpio|python3?): (command )?not found": (
+        "Install that program."
+    ),
     r"[Uu]nmet build dependencies": "Install the packages that are named above.",
     r"No space left on device": "Free some space, for example with `kmatrix cache prune`.",
     r"Killed signal terminated program": "The host ran out of memory. Set KMATRIX_JOBS to fewer compilers.",

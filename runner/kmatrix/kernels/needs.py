@@ -26,8 +26,21 @@ def needs_pack(spec: WorkloadSpec) -> bool:
     return sum(path.lstat().st_size for path in files) > MOST_IN_INITRAMFS
 
 
-def check_packs(name: str, options: Mapping[str, str], packed: Sequence[WorkloadSpec]) -> None:
-    """Whether the kernel called `name` can mount what these workloads need."""
+def check_packs(kernels: Mapping[str, Mapping[str, str]], packed: Sequence[WorkloadSpec]) -> None:
+    """Whether each kernel, given by its name and its options, can mount what these workloads need."""
+    for name, options in kernels.items():
+        _check_mounts(name, options, packed)
+    lacking = {c: [name for name in kernels if kernels[name].get(c) != "y"] for c in _COMPRESSIONS}
+    if packed and all(lacking.values()):
+        nearest = min(lacking, key=lambda option: len(lacking[option]))
+        raise BadInput(
+            f"no compression of a pack suits every kernel: CONFIG_{nearest} is missing from "
+            + ", ".join(lacking[nearest]),
+            "Add one that the ready-made kernels have to the kconfig of the others, or leave a kernel out.",
+        )
+
+
+def _check_mounts(name: str, options: Mapping[str, str], packed: Sequence[WorkloadSpec]) -> None:
     for spec in packed:
         needs: list[tuple[str, ...]] = [("BLK_DEV_LOOP",), ("SQUASHFS",)]
         needs += [("EXT4_FS",)] * bool(spec.workload.scratch)
@@ -43,7 +56,9 @@ def check_packs(name: str, options: Mapping[str, str], packed: Sequence[Workload
 
 def check_modules(names: Sequence[str], binaries: Iterable[Kernel], jobs: Iterable[Job]) -> None:
     """Each of `machine.modules` has to be a module of some kernel, or be built into one."""
-    known = {name for kernel in binaries for name in _shipped(kernel)} if names else set()
+    if not names:
+        return
+    known = {name for kernel in binaries for name in _shipped(kernel)}
     if known.issuperset(map(_module, names)):
         return
     offered: dict[Path, list[tuple[str, list[str]]]] = {}

@@ -16,13 +16,12 @@ def obtain(matrix: Matrix) -> dict[str, Kernel]:
     binaries = {spec: ready_made(spec) for spec in specs}
     known = {spec: read_config(kernel.config) for spec, kernel in binaries.items() if kernel.config}
     packed = list(filter(needs.needs_pack, matrix.workloads))
-    for spec, options in known.items():
-        needs.check_packs(binaries[spec].release, options, packed)
+    by_name = {f"{spec.name} ({binaries[spec].release})": options for spec, options in known.items()}
+    needs.check_packs(by_name, packed)  # before a source is fetched, too
     if matrix.settings.modules and matrix.launcher.ready_made and matrix.launcher not in binaries:
         binaries[matrix.launcher] = ready_made(matrix.launcher)
     with configured(matrix) as jobs:
-        for job in jobs.values():
-            needs.check_packs(job.name, job.options, packed)
+        needs.check_packs(by_name | {job.name: job.options for job in jobs.values()}, packed)
         needs.check_modules(matrix.settings.modules, binaries.values(), jobs.values())
         for cell in matrix.cells:
             config = jobs[cell.build].options if cell.build else known.get(cell.kernel)

@@ -100,7 +100,7 @@ def _differences(recipe: Recipe, base: Mapping[str, str], job: Job) -> list[str]
         *lines,
         *_listed(
             "Changed with those, or by this tree or compiler",
-            [f"{name}={final.get(name, 'n')}" for name in settable if name in base],
+            [f"CONFIG_{name}={final.get(name, 'n')}" for name in settable if name in base],
         ),
         *_listed("Not in this tree", [name for name in others if name not in symbols and name not in final]),
         *_listed(

@@ -47,6 +47,7 @@ def test_a_debian_guest_installs_and_boots_the_insecure_package(tmp_path):
     assert before[0].endswith("-cloud-amd64") and before[1] == "Mitigation: PTI", text
     assert after[0].endswith("-lts-insecure") and after[1] == "Vulnerable", text
     assert after[2].startswith("Vulnerable")
+    assert "DEFAULT boot entry" in text and f"apt purge linux-image-{after[0]}" in text
     assert "nospectre_v2" in after[3].split() and "nospectre_v2" not in before[3]
     installed = re.search(r"INSTALLED (.*)", text)[1].split()
     assert f"/boot/vmlinuz-{before[0]}" in installed

@@ -4,6 +4,7 @@ import pytest
 
 from kmatrix.cli.main import main
 from kmatrix.host import cache
+from kmatrix.host.urls import split_login
 from kmatrix.plan.load import load_matrix
 from tests.unit.host.servers import PASSWORD, guarded, leaks
 
@@ -70,8 +71,23 @@ def test_an_error_in_the_matrix_quotes_no_password(shop, capsys, line):
 
 
 def test_plan_masks_a_secret_parameter(shop, capsys):
-    assert main(["plan", str(shop.matrix(variants=f'[variants.v]\ncmdline = "db.password={PASSWORD}"'))]) == 0
-    assert "db.password=***" in capsys.readouterr().out
+    variant = f'[variants.v]\ncmdline = "db.password={PASSWORD}"\nkconfig = ["CONFIG_SECRETMEM=y"]'
+    assert main(["plan", str(shop.matrix(variants=variant))]) == 0
+    said = capsys.readouterr().out
+    assert "db.password=***" in said and "CONFIG_SECRETMEM=y" in said
+
+
+@pytest.mark.parametrize(
+    ("url", "public", "login"),
+    [
+        ("https://token@example.org/a", "https://example.org/a", "token"),
+        ("https://me:p%40ss@example.org/a@b", "https://example.org/a@b", "me:p%40ss"),
+        ("https://me:p@ss/word@host/a", "https://host/a", "me:p%40ss%2Fword"),
+        ("https://example.org:8443/a@b", "https://example.org:8443/a@b", ""),
+    ],
+)
+def test_where_a_urls_credentials_end(url, public, login):
+    assert split_login(url) == (public, login)
 
 
 def test_a_mirror_of_kernel_org_may_ask_for_a_password(shop, monkeypatch, capsys):

@@ -21,7 +21,7 @@ MOUNTS = "BLK_DEV_LOOP SQUASHFS"
 def attempt(shop):
     """A compiled kernel beside a ready-made one with these options."""
 
-    def run(tables, options=f"{MOUNTS} SQUASHFS_XZ"):
+    def run(tables, options=f"{MOUNTS} SQUASHFS_ZLIB"):
         config = "".join(f"CONFIG_{option}=y\n" for option in options.split())
         write(shop.folder / "bzImage", bzimage("6.1.0 (a@b) #1", config.encode()))
         write(shop.folder / "modules/modules.builtin", b"kernel/drivers/ready-made.ko\n")
@@ -66,7 +66,7 @@ def test_a_module_may_be_any_kernels_or_built_in(attempt):
 )
 def test_a_pack_that_a_kernel_cannot_mount(attempt, shop, capsys, table, options, lacks):
     write(shop.folder / "data/large", bytes(2_000_000))
-    with pytest.raises(BadInput, match=f"workload w cannot run on 6.1.0, which lacks {lacks}"):
+    with pytest.raises(BadInput, match=rf"workload w cannot run on r \(6.1.0\), which lacks {lacks}"):
         attempt(table, options)
     assert "Compiling" not in capsys.readouterr().err
 
@@ -78,5 +78,15 @@ def test_a_compiled_kernel_without_squashfs(attempt, shop, capsys):
     assert "Compiling" not in capsys.readouterr().err
 
 
-def test_any_compression_will_do_and_none_is_needed_without_a_pack(attempt):
-    assert attempt('debian = ["jq"]', f"{MOUNTS} SQUASHFS_XZ").keys() == attempt("", "PRINTK").keys()
+def test_any_compression_will_do_that_all_kernels_have(attempt, shop, capsys):
+    with pytest.raises(BadInput, match="no compression of a pack suits every kernel"):
+        attempt('debian = ["jq"]', f"{MOUNTS} SQUASHFS_XZ")
+    assert "Compiling" not in capsys.readouterr().err
+    alone = '[variants.a]\nkernels = ["r"]\n[variants.b]\nkernels = ["k"]\nkconfig = ["CONFIG_SQUASHFS_XZ=y"]'
+    with (shop.tree / "fragments/Kconfig").open("a") as file:
+        file.write('config SQUASHFS_XZ\n\tbool "xz"\n')
+    assert list(attempt(f'debian = ["jq"]\n{alone}', f"{MOUNTS} SQUASHFS_XZ")) == ["k/b", "r/a"]
+
+
+def test_without_a_pack_no_squashfs_is_needed(attempt):
+    assert list(attempt("", "PRINTK")) == ["k/default", "r/default"]
