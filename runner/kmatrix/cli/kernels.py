@@ -5,8 +5,9 @@ import time
 from pathlib import Path
 
 from kmatrix.cli.command import Commands, command
+from kmatrix.formats.secrets import masked
 from kmatrix.host import cache, inventory
-from kmatrix.host.console import printable, say, size, without_secrets
+from kmatrix.host.console import printable, say, size
 from kmatrix.host.errors import BadInput, suggest
 
 _DAY = 24 * 3600
@@ -97,7 +98,7 @@ def _explain(options: argparse.Namespace) -> int:
                 verdict = f"would be compiled. {misses.summary(reasons, limit=40)}"
             else:
                 verdict = f"is cached as kernels/{cache.key(job.manifest)}"
-            print(printable(without_secrets(f"{job.name} {verdict}")))
+            print(printable(masked(f"{job.name} {verdict}")))
     if not jobs:
         print("This matrix compiles no kernel.")
     return 0

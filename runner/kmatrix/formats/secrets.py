@@ -4,16 +4,16 @@ import re
 
 MASK = "***"
 
-_ANYWHERE = re.compile("password|passwd|passphrase|secret|credential")
+_ANYWHERE = re.compile("password|passwd|passphrase|secret(?!mem)|credential")
 # These count only at the end of a name: `api_key` is a secret, and `key_size` and `max_tokens` are not.
 _LAST = re.compile(
     "pass|pw|pwd|psk|creds|cookie|(api|auth|access)?token|(api|access)?key|(master)?auth|requirepass"
 )
-# The sweep's own token names an attempt in the journal, and opens nothing.
-_OURS = "kmatrix.token"
+# The sweep's own token opens nothing, and CONFIG_MODULE_SIG_KEY names a file.
+_HARMLESS = re.compile(r"kmatrix\.token|CONFIG_\w+")
 
-# A password may hold a slash or an @. A port with a path after it is no password.
-_USER = re.compile(r"""(?<=://)(?:[^\s/:@"']*:(?!\d+/)[^\s"']*|[^\s/"']+)@""")
+# A password may hold a slash, an apostrophe or an @. A port with a path after it is no password.
+_USER = re.compile(r"""(?<=://)(?:[^\s/:@"']*:(?!\d+[/',])[^\s"]*|[^\s/"']+)@""")
 # As in dracut's netroot=iscsi:USER:PASSWORD@HOST.
 _ISCSI = re.compile(r"""(?<=iscsi:)[^\s@"']+:[^\s"']*@""")
 _NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(?:["']?[ \t]*=(?!=)[ \t]*|([ \t]+)(?=[^\s=-]))""")
@@ -22,7 +22,9 @@ _VALUE = re.compile(r'''"""[\s\S]{0,4096}?"""|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\s
 
 def is_secret(name: str) -> bool:
     words = re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower().strip("-"))
-    return name != _OURS and bool(_ANYWHERE.search(name.lower()) or _LAST.fullmatch(words[-1]))
+    return not _HARMLESS.fullmatch(name) and bool(
+        _ANYWHERE.search(name.lower()) or _LAST.fullmatch(words[-1])
+    )
 
 
 def _is_login(text: str, user: re.Match[str]) -> bool:

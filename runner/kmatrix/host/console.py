@@ -1,13 +1,12 @@
 """Progress, warnings and questions, on standard error."""
 
-import re
 import sys
 
 from kmatrix.formats.secrets import masked
 from kmatrix.formats.words import duration, size
 from kmatrix.host.errors import BadInput, Failure
 
-__all__ = ["confirm", "duration", "printable", "say", "size", "warn", "without_secrets"]
+__all__ = ["confirm", "duration", "printable", "say", "size", "warn"]
 
 
 def printable(text: str) -> str:
@@ -15,16 +14,9 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c in "\n\t" else ascii(c)[1:-1] for c in text)
 
 
-def without_secrets(text: str) -> str:
-    """A Kconfig option is none, though it be called CONFIG_SECRETMEM or CONFIG_MODULE_SIG_KEY."""
-    parts = re.split(r"\b(CONFIG_\w+=)", text)
-    parts[::2] = map(masked, parts[::2])
-    return "".join(parts)
-
-
 def say(message: str) -> None:
     """Logs get shared, and a message may quote a program or a file, so secrets are masked here."""
-    print(printable(without_secrets(message)), file=sys.stderr, flush=True)
+    print(printable(masked(message)), file=sys.stderr, flush=True)
 
 
 def warn(message: str) -> None:

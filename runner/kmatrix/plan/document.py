@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
-from kmatrix.host.console import without_secrets
+from kmatrix.formats.secrets import masked
 from kmatrix.host.errors import BadInput, suggest
 
 MAX_BYTES = 256 * 1024
@@ -77,7 +77,7 @@ def parse(text: str) -> dict[str, Any]:
     except tomllib.TOMLDecodeError as error:
         lines = text.split("\n")
         place = re.search(r"at line (\d+)", str(error))
-        line = without_secrets(lines[int(place[1]) - 1] if place else lines[-1]).rstrip()[:200]
+        line = masked(lines[int(place[1]) - 1] if place else lines[-1]).rstrip()[:200]
         hint = next((hint for pattern, hint in _SYNTAX_HINTS if re.search(pattern, line)), "")
         raise BadInput(f"not valid TOML: {str(error)[:200]}\n  {line}".rstrip(), hint) from None
     except ValueError:
@@ -117,7 +117,7 @@ def shown(value: object) -> str:
     if isinstance(value, dict | list):
         return "a table" if isinstance(value, dict) else "a list"
     # Masked first, since half of a URL no longer shows where its password is.
-    text = without_secrets(json.dumps(value, ensure_ascii=False, default=str))
+    text = masked(json.dumps(value, ensure_ascii=False, default=str))
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 

@@ -4,7 +4,7 @@ import textwrap
 from typing import Any
 
 from kmatrix.formats.mitigations import ALL
-from kmatrix.host.console import without_secrets
+from kmatrix.formats.secrets import masked
 from kmatrix.plan import switches
 from kmatrix.plan.model import Build, Matrix, Variant
 
@@ -83,7 +83,7 @@ def _rows(rows: list[tuple[str, str]]) -> str:
     width = min(max(len(label) for label, _ in rows), _WIDTH // 3)
     return "\n".join(
         textwrap.fill(
-            without_secrets(text),
+            masked(text),
             _WIDTH,
             initial_indent=f"  {label:<{width}}  ",
             subsequent_indent=" " * (width + 4),

@@ -16,6 +16,7 @@ from kmatrix.formats.secrets import masked, without_credentials
         ("systemd.set_credential=id:hunter2", "systemd.set_credential=***"),
         ("systemd.setenv=AUTH_TOKEN=hunter2", "systemd.setenv=AUTH_TOKEN=***"),
         ("git:https://ann:hun/ter@2@example.org/k.git#v1", "git:https://***@example.org/k.git#v1"),
+        ("curl https://ann:it's@example.org/", "curl https://***@example.org/"),
         ("https://hunter2@example.org/k.git", "https://***@example.org/k.git"),
         ("https://example.org/k.tar?private_token=hunter2", "https://example.org/k.tar?private_token=***"),
     ],
@@ -31,6 +32,8 @@ def test_secrets_are_masked(text, shown):
         "max_tokens = 128, key_size=16, keys=9, passes=3",
         "ssh://git@example.org/k.git https://example.org:8080/k@v1",
         "the password was wrong",
+        'CONFIG_SECRETMEM=y CONFIG_MODULE_SIG_KEY="k.pem" secretmem.enable=1',
+        "['http://example.org:80','ann@example.org']",
     ],
 )
 def test_other_text_stays(text):
