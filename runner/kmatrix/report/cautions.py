@@ -101,7 +101,7 @@ def _statistics(results: Results) -> Iterator[str]:
         yield f"no samples of the primary metric {listed(unknown)}"
     compared = {cell for answer in results.judged for cell in answer.question.weights}
     if len(results.cells) > 1 and (lone := [cell for cell in results.cells if cell not in compared]):
-        yield f"no comparison for {listed(lone)}: its baseline lacks those metrics on that CPU model"
+        yield f"no comparison for {listed(lone)}: no metric is shared with a baseline on one CPU model"
     yield from _gaps(results)
     for method, note in _METHOD_NOTES.items():
         if answers := [answer for answer in results.judged if answer.estimate.method == method]:

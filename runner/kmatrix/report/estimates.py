@@ -158,9 +158,10 @@ class Table:
 
     def _unpaired(self, weights: Mapping[int, float], fewest: int) -> Estimate:
         rounds = min(len(np.unique(self.rounds[self.rows[cell]])) for cell in weights)
-        fit = self._by_host_and_round
+        # A cell with rounds of its own cannot be told from them, which takes no large fit to see.
+        fit = self._by_host_and_round if self._sharing_rounds.issuperset(weights) else None
         method: Method = "host and round"
-        if not (fit.freedom and fit.contrast(weights)):
+        if not (fit and fit.freedom and fit.contrast(weights)):
             fit, method = self._by_host, "host"
         found = fit.contrast(weights)
         if not found:
@@ -197,6 +198,12 @@ class Table:
     @cached_property
     def _rounding_of(self) -> dict[int, float]:
         return {cell: float(self.rounding[rows].mean()) for cell, rows in self.rows.items()}
+
+    @cached_property
+    def _sharing_rounds(self) -> set[int]:
+        """The cells that have a round in common with another."""
+        rounds, cells = np.unique(np.stack([self.rounds, self.cells]), axis=1)
+        return set(cells[np.bincount(rounds)[rounds] > 1].tolist())
 
     @cached_property
     def _by_block(self) -> Fit:

@@ -28,7 +28,7 @@ def findings(results: Results) -> list[str]:
     if not results.judged:
         return [
             *missing,
-            "Nothing to compare yet: that takes two cells with samples of the same metric."
+            "Nothing to compare yet: that takes two cells with samples of the same work and metric."
             if results.cells
             else "Nothing to compare yet: no verified boot has samples.",
         ]

@@ -131,7 +131,7 @@ def _like_work(samples: Samples) -> Iterator[tuple[int, str, Result]]:
 
 
 def _unlike(workload: str, odd: Sequence[Boot], usual: Sequence[Boot], fate: str) -> str:
-    others = named_boots(usual) if len(usual) == 1 else f"the other {len(usual)}"
+    others = named_boots(usual) if len({boot.cell for boot in usual}) == 1 else f"{len(usual)} other boots"
     return (
         f"{workload} did different work on {counted(len(odd), 'boot')} ({named_boots(odd)}): the digest of "
         f"its output is not that of {others}. Such boots are not compared with the rest, and are {fate}"
