@@ -72,7 +72,7 @@ class Sandbox:
 
     def _mounts(self) -> list[str]:
         # bubblewrap cannot let two mounts share a tmpfs, so they share its limit.
-        room, _ = system.tmpfs_limits()
+        room, _ = system.tmpfs_limits(self.space)
         shm = max(min(room // 3, room - self.space), 1 << 20)
         options = ["--size", str(max(room - shm, self.space)), "--tmpfs", "/"]
         for option, paths in (("--ro-bind", self.read_only), ("--bind", self.writable)):

@@ -2,6 +2,7 @@
 
 import json
 import re
+import subprocess
 
 import pytest
 
@@ -57,7 +58,12 @@ chmod 600 /dev/null
 command = "rm /dev/kmsg; echo litter > /dev/kmsg; mount -o remount,ro /sys"
 
 [workload.fills]
-command = "for f in /dev/f /dev/shm/f /var/f /tmp/f; do dd if=/dev/zero of=$f bs=1M; done; true"
+command = '''
+mkdir /tmp/d
+seq 999999 | sed "s|^|/tmp/d/$(printf %0200d 0)|" | head -n $(($(stat -f -c %d /tmp) - 9)) | xargs touch
+for f in /dev/f /dev/shm/f /var/f /tmp/f; do dd if=/dev/zero of=$f bs=1M; done
+true
+'''
 
 [workload.after]
 command = '''
@@ -110,7 +116,7 @@ def test_each_workload_meets_the_same_whole_system_as_in_try(tmp_path):
 
 NGINX = """
 [workload.nginx]
-debian = ["nginx-light"]
+debian = ["nginx"]
 setup = "echo hello > /var/www/html/index.html; nginx"
 command = "bash -c 'exec 3<> /dev/tcp/$HOSTNAME/80; echo GET / >&3; cat <&3' | grep hello"
 teardown = "nginx -s stop"
@@ -119,7 +125,12 @@ repeat = 2
 
 
 @pytest.mark.slow
-def test_a_server_runs_in_try_on_its_usual_paths(tmp_path):
+@pytest.mark.parametrize(
+    "prefix", [(), ("unshare", "--map-user=1000", "--map-group=1000")], ids=["us", "a user"]
+)
+def test_a_server_runs_in_try_on_its_usual_paths(tmp_path, prefix):
     (tmp_path / "matrix.toml").write_text(NGINX)
-    done = harness.kmatrix("try", "nginx", "--matrix", tmp_path / "matrix.toml", "--json")
+    command = [*prefix, harness.KMATRIX, "try", "nginx", "--matrix", tmp_path / "matrix.toml", "--json"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
     assert len(json.loads(done.stdout)["metrics"][0]["values"]) == 2

@@ -32,7 +32,10 @@ _FUNCTIONS = (
 
 
 class Failures:
-    """`found` tells of the first one. With `crashes` unset, only a failure to start counts."""
+    """`found` tells of the first one. With `crashes` unset, only a failure to start counts.
+
+    Shells write to `pipe`. Each begins with an empty line, and `shells` counts those.
+    """
 
     def __init__(self) -> None:
         self.found, self.crashes, self.killed = "", True, False
@@ -42,12 +45,13 @@ class Failures:
         # Scripts are free to use the descriptors up to 9.
         self.writer = fcntl.fcntl(writer, fcntl.F_DUPFD_CLOEXEC, 10)
         os.close(writer)
+        self.pipe, self.shells = f"/proc/self/fd/{self.writer}", 0
         self._commands: list[str] = []
         self._checked: dict[tuple[str, str], str] = {}
         self._rest = b""
 
     def checked(self, step: str, script: str) -> str:
-        """A script that does the same, and reports to `writer`."""
+        """A script that does the same, and reports to `pipe`."""
         if (step, script) not in self._checked:
             try:
                 self._checked[step, script] = self._with_checks(step, script)
@@ -59,6 +63,7 @@ class Failures:
     def read(self) -> None:
         *lines, self._rest = (self._rest + os.read(self.reader, 1 << 16)).split(b"\n")
         for line in (line.decode(errors="replace") for line in lines):
+            self.shells += not line
             if (ours := re.fullmatch(r"(\d+) (\d+)", line)) and int(ours[1]) < len(self._commands):
                 self.ended(self._commands[int(ours[1])], int(ours[2]))
             elif done := re.search(r"Done\((\d+)\)", line):
@@ -112,7 +117,7 @@ class Failures:
         if lists_jobs:
             script = f"trap _kmatrix_jobs EXIT; {script}\n_kmatrix_jobs"
         reported = "|".join(map(str, _REPORTED))
-        return _FUNCTIONS.format(reported=reported, pipe=f"/proc/self/fd/{self.writer}") + script
+        return _FUNCTIONS.format(reported=reported, pipe=self.pipe) + script
 
 
 def _starts_a_program(command: shell.Command) -> bool:

@@ -72,9 +72,10 @@ class Processes:
         """The exit status and the seconds that the script took. None at the deadline or after a failure."""
         self._earlier = {number for p in _descendants() for number in (p.pid, p.session)}
         self._ends.clear()
+        shells = self._failures.shells
         child = subprocess.Popen(
-            # The shell waits for the end of its input, so that our own fork is not part of its time.
-            ["/bin/sh", "-c", f"read -r _; exec </dev/null; {script}"],
+            # The shell says that it is up and waits for the end of its input, so that its start is not timed.
+            ["/bin/sh", "-c", f"echo >>{self._failures.pipe}; read -r _; exec </dev/null; {script}"],
             env=self._environment,
             stdin=subprocess.PIPE,
             stdout=self._pipes[0][1],
@@ -86,15 +87,16 @@ class Processes:
         )
         self._shells[child.pid] = child
         self._spawned.release()
+
+        def listen_until(done: Callable[[], object]) -> None:
+            while child.returncode is None and not done() and (left := deadline - time.monotonic()) > 0:
+                self._listen(left)
+
+        listen_until(lambda: self._failures.shells > shells)
         assert child.stdin
         self._started = time.monotonic()
         child.stdin.close()
-        while (
-            child.returncode is None
-            and not self._failures.found
-            and (left := deadline - time.monotonic()) > 0
-        ):
-            self._listen(left)
+        listen_until(lambda: self._failures.found)
         self._listen(0)
         for end in self._ends:
             if end.process.pid == child.pid:

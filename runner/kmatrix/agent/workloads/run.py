@@ -57,7 +57,8 @@ def _site(workload: Workload, place: Place, undo: contextlib.ExitStack) -> Site:
         source = _mount(undo, device, _PACK, "squashfs", libc.MS_RDONLY)
     files = f"{FILES}/{workload.name}"
     parts = system.layout(source, holds_files=bool(source) and not os.path.isdir(files))
-    _mount(undo, "tmpfs", _TMPFS, "tmpfs", 0, "size={},nr_inodes={}".format(*system.tmpfs_limits()))
+    size, inodes = system.tmpfs_limits(workload.memory)
+    _mount(undo, "tmpfs", _TMPFS, "tmpfs", 0, f"size={size},nr_inodes={inodes}")
     _mount_system(source, parts)
     storage = "tmpfs in memory"
     if workload.scratch:

@@ -18,8 +18,9 @@ _compiled = functools.cache(functools.partial(re.compile, flags=re.DOTALL))
 class Command:
     """`words` are as written, without assignments and redirections.
 
-    `tested` is set in the condition of an `if` and on the left of `||`. `nested` is set where a subshell
-    may be what runs it. `job` is set for the command that becomes a background job's own process.
+    `tested` is set on the left of `||`, in the condition of an `if`, and before one that reads `$?`.
+    `nested` is set where a subshell may be what runs it, and `job` where it becomes a background job's
+    own process.
     """
 
     start: int
@@ -98,6 +99,8 @@ class _Parser:
             elif not self._peek(_CLOSING) and not self._take(";") and not self._peek(r"\n"):
                 raise self._lost()
             self._newlines()
+            if self._peek(r"if[ \t][^\n;]*\$\?"):
+                self._mark(first, "tested")
 
     def _and_or(self) -> None:
         first = len(self.commands)

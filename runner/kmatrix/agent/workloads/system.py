@@ -39,6 +39,8 @@ LIMITS = {
 }
 MOST_COPIED = 200_000_000
 
+_RESERVE = 24_000_000
+_INODE_AND_NAME = 1400
 _WRITABLE = ("/etc", "/home", "/root", "/run", "/srv", "/tmp", "/var")
 # Each entry of these belongs to another program.
 _SHARED = ("/var/cache", "/var/lib", "/var/local", "/var/log", "/var/opt", "/var/spool")
@@ -96,11 +98,15 @@ def layout(source: str, *, holds_files: bool) -> Layout:
     return Layout(tuple(copied), (*read_only, *too_large), tuple(too_large))
 
 
-def tmpfs_limits() -> tuple[int, int]:
-    """Bytes and inodes that leave the kernel room to work, since it cannot get them back by killing."""
+def tmpfs_limits(wanted: int) -> tuple[int, int]:
+    """Bytes and inodes that leave the kernel room to work, since it cannot get them back by killing.
+
+    Bytes that are `wanted` beyond the usual share are taken from that of the inodes.
+    """
     available = int(sysfs.fields("/proc/meminfo")["MemAvailable"].split()[0]) * 1024
-    # An inode and its name take about 1.2 kB.
-    return max(available * 86 // 100 - 24_000_000, available // 4), available // 10_000
+    room = max(available * 97 // 100 - _RESERVE, available // 4)
+    size = min(max(wanted, room * 77 // 100), room * 92 // 100)
+    return size, (room - size) // _INODE_AND_NAME
 
 
 def furnish(root: str, source: str, parts: Layout, files: str, workload: Workload) -> dict[str, Owner]:

@@ -10,8 +10,6 @@ from kmatrix.agent.workloads import devices, libc
 from kmatrix.agent.workloads.system import HOST_NAME
 
 _NAMES = ("/proc/sys/kernel/hostname", "/proc/sys/kernel/domainname")
-# Files in /dev take memory like those in any tmpfs.
-_DEV_LIMITS = "size=1m,nr_inodes={}"
 _SPARE_INODES = 4096
 
 
@@ -76,7 +74,9 @@ def device_files() -> Iterator[None]:
     """There is one devtmpfs, which the workload shares so that it sees devices come and go."""
     before = dict(_walk("/dev"))
     links = {path: os.readlink(path) for path, status in before.items() if stat.S_ISLNK(status.st_mode)}
-    libc.mount("", "/dev", flags=libc.MS_REMOUNT, options=_DEV_LIMITS.format(2 * len(before) + _SPARE_INODES))
+    limits = f"size=1m,nr_inodes={2 * len(before) + _SPARE_INODES}"
+    with contextlib.suppress(OSError):  # files there take memory like those in any tmpfs
+        libc.mount("", "/dev", flags=libc.MS_REMOUNT, options=limits)
     try:
         yield
     finally:

@@ -98,6 +98,7 @@ def test_a_program_that_does_not_run_is_found(run, options, script):
         "if absent | cat; then echo yes; fi; if ! absent; then echo no; fi",
         "{ absent; echo in; } || true; x=$(absent) || echo $?",
         'have() { "$1" --version; }; if have absent; then :; fi; f=have; $f absent || echo no',
+        "absent\nif [ $? = 127 ]; then echo none; fi",
         "command -v absent; type absent; hash absent; echo done",
         "timeout -s KILL 0.1 sleep 9; echo $?",
         "sh -c 'exit 3'; expr $? + 1; sh -c 'exit 4'",
