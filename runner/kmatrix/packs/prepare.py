@@ -6,13 +6,11 @@ from pathlib import Path
 
 from kmatrix.formats.workloads import Workload
 from kmatrix.host.errors import BadInput
+from kmatrix.kernels.needs import MOST_IN_INITRAMFS
 from kmatrix.packs import own_files, pack, tree
 from kmatrix.packs.owners import Owners
 from kmatrix.packs.pack import Config
 from kmatrix.plan.workloads import WorkloadSpec
-
-# More than this would weigh on every hop, so it goes into a pack.
-_MOST_IN_INITRAMFS = 1_500_000
 
 
 @dataclass(frozen=True)
@@ -52,7 +50,7 @@ def gather(spec: WorkloadSpec) -> Parts:
     oldest = _version(table.oldest_kernel), "its oldest_kernel"
     if files:
         oldest = max(oldest, tree.kernel_needed(files))
-    large = files is not None and _size(files) > _MOST_IN_INITRAMFS
+    large = files is not None and _size(files) > MOST_IN_INITRAMFS
     if not (packaged or large):
         return Parts(spec.workload, files, None, oldest)
     built = pack.build(spec, files if large else None)
