@@ -84,6 +84,11 @@ class Failures:
         os.close(self.reader)
         os.close(self.writer)
 
+    def _check(self, step: str, command: shell.Command) -> str:
+        text = " ".join(command.words)
+        self._commands.append(f"`{text if len(text) < 60 else command.words[0][:60]}` in its {step} step")
+        return f"_kmatrix {len(self._commands) - 1}"
+
     def _with_checks(self, step: str, script: str) -> str:
         commands, functions = shell.parse(script)
         commands = [command for command in commands if command.words]
@@ -103,15 +108,21 @@ class Failures:
             elif command.words == ["wait"]:
                 if lists_jobs and not waits_by_id:
                     insertions += [(command.start, "{ "), (command.end, "; _kmatrix_jobs; }")]
+            elif (
+                name == "exec" and command.words[1:] and not (knows_jobs or "$$" in script or "trap" in names)
+            ):
+                # It would leave no shell to make the check, and here nothing can tell that one stays.
+                insertions += [
+                    (command.start, "{ ("),
+                    (command.end, f") || {self._check(step, command)}; exit; }}"),
+                ]
             elif name not in functions and _starts_a_program(command) and not (command.job and knows_jobs):
                 # Under `set -e` a subshell would end before `;`, and `||` would lift it inside a function.
                 joint = ";" if (reads_more or functions) and not command.nested else " ||"
                 insertions += [
                     (command.start, "{ "),
-                    (command.end, f"{joint} _kmatrix {len(self._commands)}; }}"),
+                    (command.end, f"{joint} {self._check(step, command)}; }}"),
                 ]
-                text = " ".join(command.words) if len(" ".join(command.words)) < 60 else f"{name[:60]} ..."
-                self._commands.append(f"`{text}` in its {step} step")
         for at, text in sorted(insertions, reverse=True):
             script = script[:at] + text + script[at:]
         if lists_jobs:
