@@ -10,7 +10,7 @@ from kmatrix.formats.journal import Journal
 from kmatrix.formats.records import Stopped
 from kmatrix.host.console import say
 from kmatrix.host.errors import Failure
-from kmatrix.launch import copies, extents, guards, layout
+from kmatrix.launch import copies, cpus, extents, guards, layout
 from kmatrix.launch.ending import last_ending
 from kmatrix.launch.system import System
 from kmatrix.sweep.results import open_image
@@ -47,6 +47,8 @@ def _record_refusal(system: System) -> None:
 def back(system: System) -> None:
     departure = guards.read(system.root)
     try:
+        if departure.smt_off:
+            cpus.restore({cpus.smt_switch(system.root): "off"})
         if departure.stop_timer:
             _stop_timer(system)
         _reconcile(system, Path(departure.image))

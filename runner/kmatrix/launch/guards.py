@@ -30,13 +30,14 @@ class Departure:
     """Only the copy of kmatrix that is stored with it reads it.
 
     `place` is the fingerprint of an image that is a file. `stop_timer` is whether an IPMI timer that is
-    found running afterwards is ours.
+    found running afterwards is ours. `smt_off` is whether SMT was off, which a reboot may undo.
     """
 
     image: str
     token: str
     place: str
     stop_timer: bool
+    smt_off: bool
 
 
 def check_possible(root: Path) -> None:

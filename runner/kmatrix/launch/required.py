@@ -37,6 +37,8 @@ def _flaw(root: Path, volumes: Sequence[Volume], mount: Reference) -> str:
     source = mount.source
     if _DISPENSABLE.fullmatch(mount.kind) or {"bind", "rbind"} & set(mount.options) or source == "/dev/root":
         return ""
+    if mount.kind == "bcachefs" and ":" in source:  # a list of devices
+        return ""
     if source.partition("=")[0] not in (*TAGS, "ID") and not source.startswith("/dev/"):
         is_file = source.startswith("/") and ("loop" in mount.options or mount.kind in _FAMILIES)
         return f"{source} is missing" if is_file and not (root / source.lstrip("/")).exists() else ""

@@ -157,8 +157,10 @@ def go(system: System, image: Path, journal: Journal, found: Survey, terms: Term
         # A timer that runs already belongs to the host, which would stop it.
         timer_is_ours = "IPMI" in found.watchdogs and not system.bmc_running()
         place = copies.fingerprint(journal.descriptor, site.extents) if found.layout.file_system else ""
+        asleep = cpus.asleep(system.root)
         undo.callback(guards.remove, system.root)
-        guards.install(system.root, guards.Departure(name, launched.token, place, timer_is_ours))
+        smt_off = cpus.smt_switch(system.root) in asleep
+        guards.install(system.root, guards.Departure(name, launched.token, place, timer_is_ours, smt_off))
         if place:
             undo.callback(system.stop_service, guards.LAST_CHECK)
             guards.start_last_check(system, name)
@@ -166,7 +168,7 @@ def go(system: System, image: Path, journal: Journal, found: Survey, terms: Term
         if timer_is_ours and "ipmi_watchdog" not in launcher.lacks:
             undo.callback(system.set_bmc, 0)
             system.set_bmc(JUMP_GUARD)
-        undo.callback(cpus.restore, cpus.asleep(system.root))
+        undo.callback(cpus.restore, asleep)
         system.wake_cpus()
         say("Shutting down into the sweep")
         system.leave()

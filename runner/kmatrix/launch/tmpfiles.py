@@ -1,6 +1,7 @@
 """What systemd-tmpfiles removes when the host boots, or soon after. tmpfiles.d(5) has the rules."""
 
 import fnmatch
+import os
 import re
 import shlex
 from collections.abc import Iterator
@@ -29,32 +30,27 @@ class _Rule:
     file: str
     line: str
     kind: str
-    pattern: str
+    pattern: Path
     age: str
+
+    def matches(self, path: Path) -> bool:
+        parts = self.pattern.parts
+        return len(path.parts) == len(parts) and all(map(fnmatch.fnmatchcase, path.parts, parts))
 
 
 def remover(root: Path, path: Path) -> str:
     """The rule that would remove `path`, with its file. Empty if there is none."""
     real = path.resolve()
-    if not real.is_relative_to(root.resolve()) or real.is_block_device():
+    if real.is_block_device():
         return ""
-    inside = "/" / real.relative_to(root.resolve())
     rules = list(_rules(root))
-    spared = any(
-        r.kind == "x" and any(_matches(root, r, p) for p in (inside, *inside.parents)) for r in rules
-    )
+    spared = any(rule.kind == "x" and any(map(rule.matches, (real, *real.parents))) for rule in rules)
     for rule in rules:
-        itself, above = _matches(root, rule, inside), any(_matches(root, rule, up) for up in inside.parents)
+        itself, above = rule.matches(real), any(map(rule.matches, real.parents))
         aged = rule.kind in "devqQC" and not spared and _seconds(rule.age) < _SHORTEST_AGE
         if (itself and rule.kind in "rR") or (above and (rule.kind in "DR" or aged)):
             return f"`{rule.line}` in {rule.file}"
     return ""
-
-
-def _matches(root: Path, rule: _Rule, path: Path) -> bool:
-    pattern = (root / rule.pattern.lstrip("/")).resolve().parts
-    parts = (root.resolve() / path.relative_to("/")).parts
-    return len(parts) == len(pattern) and all(map(fnmatch.fnmatchcase, parts, pattern))
 
 
 def _rules(root: Path) -> Iterator[_Rule]:
@@ -74,7 +70,8 @@ def _rules(root: Path) -> Iterator[_Rule]:
                     continue
                 made.add(pattern)
             if len(kind) == 1 and pattern.startswith("/"):
-                yield _Rule(f"/{file.relative_to(root)}", " ".join(line.split()), kind, pattern, age)
+                real = Path(os.path.realpath(root / pattern.lstrip("/")))
+                yield _Rule(f"/{file.relative_to(root)}", " ".join(line.split()), kind, real, age)
 
 
 def _seconds(age: str) -> float:

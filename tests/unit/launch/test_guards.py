@@ -58,6 +58,16 @@ def test_our_timer_is_stopped_on_return_even_if_the_image_is_gone(host, hosts_ow
     assert (host.deeds, left_behind(host)) == (deeds, [])
 
 
+@pytest.mark.parametrize("state", ["off", "on"])
+def test_smt_is_as_it_was_on_return(host, state):
+    host.write({"sys/devices/system/cpu/smt/control": state})
+    switch = host.root / "sys/devices/system/cpu/smt/control"
+    host.launch()
+    assert switch.read_text() == "on"
+    guard_duties.back(host)
+    assert switch.read_text() == state
+
+
 @pytest.mark.parametrize("behind", [0, 1])
 @pytest.mark.parametrize("kept", [0, 512])
 @pytest.mark.parametrize("then", [guard_duties.back, lambda host: host.launch()])
