@@ -42,18 +42,27 @@ _FIRST_MENU = f"linux /vmlinuz root=UUID={_UUID} ro {_PARAMETERS}\ninitrd /initr
 
 
 def make_guest(
-    disk, script, files=None, packages=(), kernel="linux-image-cloud-amd64", megabytes=2048, trimmed=True
+    disk,
+    script,
+    files=None,
+    packages=(),
+    kernel="linux-image-cloud-amd64",
+    megabytes=2048,
+    trimmed=True,
+    without=(),
 ):
     """A BIOS-bootable disk for virtio, with one ext4 partition.
 
     `script` runs as root with its output on the serial port. `files` maps a path in the guest to a file or
     folder to copy there. The guest has no network, so it has to get further `packages` here. Unless
-    it is `trimmed`, its initramfs is Debian's usual one.
+    it is `trimmed`, its initramfs is Debian's usual one. Files that match a pattern in `without`
+    are not installed.
     """
     with tempfile.TemporaryDirectory(dir=disk.parent) as scratch:
         root = Path(scratch, "root")
         root.mkdir()
-        tarball = _system(sorted({*_PACKAGES, kernel, *packages}), _SETTINGS | (_TRIMMED if trimmed else {}))
+        settings = _SETTINGS | (_TRIMMED if trimmed else {})
+        tarball = _system(sorted({*_PACKAGES, kernel, *packages}), settings, without)
         process.run(["tar", "--extract", "--exclude=./dev/*", "--file", tarball], cwd=root)
         units = root / "etc/systemd/system"
         _write(root, {"root/script": script, "boot/grub/grub.cfg": _FIRST_MENU})
@@ -69,18 +78,20 @@ def make_guest(
     return disk
 
 
-def _system(packages, settings):
+def _system(packages, settings, without):
     def install(entry):
         _write(entry / "settings", settings)
         options = [
             *("--variant=apt", "--architectures=amd64", f"--include={','.join(packages)}"),
             *(f"--keyring={debian.KEYRING}", "--setup-hook=sync-in settings /"),
             *(f"--dpkgopt=path-exclude=/usr/share/{folder}/*" for folder in ("doc", "locale", "man")),
+            *(f"--dpkgopt=path-exclude={pattern}" for pattern in without),
         ]
         target = [debian.DEFAULT_SUITE, "root.tar", debian.mirrors()[0]]
         process.run(["mmdebstrap", *options, *target], cwd=entry)
 
     manifest = {"name": "Debian guest", "packages": packages, "settings": settings}
+    manifest |= {"without": list(without)} if without else {}
     return cache.cached("guests", manifest, install) / "root.tar"
 
 

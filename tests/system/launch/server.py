@@ -24,6 +24,11 @@ from tests.system.harness import boot, build
 MEGABYTE = 1 << 20
 SIZE = 1800 * MEGABYTE
 _PACKAGES = ("mdadm", "python3", "xfsprogs", "lvm2", "cryptsetup-bin", "e2fsprogs")
+# A third of the whole system, which is copied and compared several times.
+_UNUSED = [
+    f"/lib/modules/*/kernel/{folder}/*"
+    for folder in ("sound", "net", "drivers/net", "drivers/gpu", "drivers/media", "drivers/infiniband")
+]
 _BMC = ("-device", "ipmi-bmc-sim,id=bmc", "-device", "isa-ipmi-kcs,bmc=bmc")
 
 FUSE = """
@@ -74,7 +79,13 @@ class Server:
         script = f"{_PRELUDE}case $(wc -l <boots) in\n{cases}*) off ;;\nesac\n"
         files = files | _installed(folder)
         plain = make_guest(
-            folder / "plain.img", script, files, _PACKAGES, "linux-image-amd64", SIZE // MEGABYTE
+            folder / "plain.img",
+            script,
+            files,
+            _PACKAGES,
+            "linux-image-amd64",
+            SIZE // MEGABYTE,
+            without=_UNUSED,
         )
         for role, member in enumerate(self.members):
             _mirror(plain, member, role)

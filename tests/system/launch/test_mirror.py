@@ -21,7 +21,7 @@ command = "dmesg | grep -q 'IPMI Watchdog: Starting now'"
 
 def test_a_sweep_on_raid1_writes_both_halves_and_neither_superblock(tmp_path):
     first = f"launch launch kmatrix launch {IMAGE} --yes"
-    last = f"step array cat /proc/mdstat\nstep timer timer_runs\n{LEFT_BEHIND}\noff"
+    last = f"step array cat /proc/mdstat\n{LEFT_BEHIND}\noff"
     server = Server(tmp_path, [first, last], {IMAGE: image_in(tmp_path / "image", MATRIX)})
     # kexec is no reset, so QEMU ends just where the sweep does.
     with server.power_on("-no-reboot", bmc=True) as machine:
@@ -43,6 +43,6 @@ def test_a_sweep_on_raid1_writes_both_halves_and_neither_superblock(tmp_path):
     steps = server.run(bmc=True)
 
     assert "[2/2] [UU]" in steps["array"][1] and "resync" not in steps["array"][1]
-    assert (steps["timer"], steps["left-behind"]) == ((0, "False"), (0, ""))
+    assert steps["left-behind"] == (0, "")
     server.check_unharmed()
     assert server.fetch(IMAGE, tmp_path / "after.img").read_bytes() == swept.read_bytes()

@@ -163,7 +163,7 @@ def test_a_spare_array_that_comes_back_unclean_is_resumed(tmp_path):
     first = """
 mdadm --create /dev/md/spare --run --level=1 --raid-devices=2 --assume-clean /dev/vdd1 /dev/vdd2
 step write kmatrix write sweep.img /dev/md/spare --yes
-launch launch kmatrix launch /dev/md/spare --yes --resume 1 --resume-after 60s
+launch launch kmatrix launch /dev/md/spare --yes --resume 1 --resume-after 30s
 """
     second = """
 mdadm --stop /dev/md/*spare
