@@ -3,26 +3,25 @@
 import functools
 import re
 from collections.abc import Sequence
-from fractions import Fraction
 from typing import NamedTuple
 
-_SECOND, _BYTE = "second", "byte"
+_TIME, _SIZE = "picosecond", "bit"
 _TIMES = {
-    name: Fraction(seconds)
-    for seconds, names in {
-        "1e-12": "ps psec picosecond",
-        "1e-9": "ns nsec nanosecond nanos",
-        "1e-6": "us usec microsecond micros",
-        "1e-3": "ms msec millisecond millis",
-        "1": "s sec second",
-        "60": "m min minute",
-        "3600": "h hr hour",
-        "86400": "d day",
+    name: picoseconds
+    for picoseconds, names in {
+        1: "ps psec picosecond",
+        10**3: "ns nsec nanosecond nanos",
+        10**6: "us usec microsecond micros",
+        10**9: "ms msec millisecond millis",
+        10**12: "s sec second",
+        60 * 10**12: "m min minute",
+        3600 * 10**12: "h hr hour",
+        86400 * 10**12: "d day",
     }.items()
     for name in names.split()
 }
 _PREFIXES = "kmgtp"
-_SIZE = re.compile(r"(?:([kKmMgGtTP])(i?))?(B|b|[Bb]ytes?|[Bb]its?)")
+_SIZES = re.compile(r"(?:([kKmMgGtTP])(i?))?(B|b|[Bb]ytes?|[Bb]its?)")
 # Things that programs count in thousands and millions, and shorter names for some.
 _COUNTS = re.compile(r"([kKMGT]) ?(op|operation|req|request|flop|io|msg|message|packet|item|cycle|j|w|1)?")
 _SYNONYMS = {"operation": "op", "request": "req", "message": "msg", "#": "1", "": "1"}
@@ -43,10 +42,11 @@ _RATES = {
 
 
 class _Unit(NamedTuple):
-    """So many of `what`, for each `per`."""
+    """`scale` of `what`, for each `divisor` of `per`. Whole numbers keep a conversion exact."""
 
-    scale: Fraction
+    scale: int
     what: str
+    divisor: int = 1
     per: str = ""
 
 
@@ -56,20 +56,20 @@ def plain(unit: str) -> str:
 
 
 def _part(text: str) -> _Unit:
-    if size := _SIZE.fullmatch(text):
+    if size := _SIZES.fullmatch(text):
         prefix, binary, name = size.groups()
-        scale = Fraction(1024 if binary else 1000) ** (_PREFIXES.index(prefix.lower()) + 1 if prefix else 0)
+        scale = (1024 if binary else 1000) ** (_PREFIXES.index(prefix.lower()) + 1 if prefix else 0)
         # Mb is bits. Programs that print kb or mb mean bytes.
         bits = name.lower().startswith("bit") or (name == "b" and not (prefix or "").islower())
-        return _Unit(scale / 8 if bits else scale, _BYTE)
+        return _Unit(scale if bits else 8 * scale, _SIZE)
     word = text.lower()
     singular = word.removesuffix("s")
     if text != "M" and (time := _TIMES.get(word) or (len(singular) > 1 and _TIMES.get(singular))):
-        return _Unit(time, _SECOND)
+        return _Unit(time, _TIME)
     if count := _COUNTS.fullmatch(text[:1] + singular[1:]):
         thing = count[2] or ""
-        return _Unit(Fraction(1000) ** (_PREFIXES.index(count[1].lower()) + 1), _SYNONYMS.get(thing, thing))
-    return _Unit(Fraction(1), _SYNONYMS.get(singular, singular))
+        return _Unit(1000 ** (_PREFIXES.index(count[1].lower()) + 1), _SYNONYMS.get(thing, thing))
+    return _Unit(1, _SYNONYMS.get(singular, singular))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -86,38 +86,40 @@ def _parse(unit: str) -> _Unit:
     if not below:
         return what
     per = _part(below[0])
-    return _Unit(what.scale / per.scale, what.what, per.what)
+    return _Unit(what.scale, what.what, per.scale, per.what)
 
 
 def factor(unit: str, to: str) -> float | None:
     """What a value in `unit` is multiplied by to be in `to`. None unless both are of one kind."""
     have, want = _parse(unit), _parse(to)
-    return float(have.scale / want.scale) if have[1:] == want[1:] else None
+    if (have.what, have.per) != (want.what, want.per):
+        return None
+    return have.scale * want.divisor / (have.divisor * want.scale)
 
 
 def prefix_factor(prefix: str, unit: str) -> float | None:
     """What a value with a lone k, M, G or T after it is multiplied by to be in `unit`. It counts in steps of
     1024 if the unit does."""
     what = re.split("/| per ", unit)[0].strip()
-    parsed, size = _parse(what), _SIZE.fullmatch(what)
-    if parsed.what == _SECOND:
+    parsed, size = _parse(what), _SIZES.fullmatch(what)
+    if parsed.what == _TIME:
         return None
     steps = _PREFIXES.index(prefix.lower()) + 1
-    bits = parsed.what == _BYTE and "B" not in what and ("bit" in what.lower() or what.endswith(("b", "bps")))
-    return float((1024 if size and size[2] else 1000) ** steps / parsed.scale / (8 if bits else 1))
+    in_bytes = parsed.what == _SIZE and not re.search(r"[Bb]it|[KMGT]i?b$|bps$", what)
+    return float((1024 if size and size[2] else 1000) ** steps * (8 if in_bytes else 1) / parsed.scale)
 
 
 def is_rate(unit: str) -> bool:
     parsed = _parse(unit)
-    return parsed.per == _SECOND and parsed.what != _SECOND
+    return parsed.per == _TIME and parsed.what != _TIME
 
 
 def is_time(unit: str) -> bool:
-    return _parse(unit).what == _SECOND
+    return _parse(unit).what == _TIME
 
 
 def is_size(unit: str) -> bool:
-    return _parse(unit).what == _BYTE
+    return _parse(unit).what == _SIZE
 
 
 def mean(values: Sequence[float], unit: str) -> float:

@@ -13,7 +13,7 @@ WORK = "/tmp/work"
 
 @dataclass(frozen=True)
 class Declared:
-    """A metric that a workload has to yield. `pattern` takes it from the output with its one group."""
+    """A metric that a workload has to yield. `pattern` takes it, and perhaps its unit, from the output."""
 
     unit: str
     better: Better
@@ -40,6 +40,8 @@ class Workload:
 
     `memory` and `scratch` are the bytes that it needs of each; with `scratch` it works on the disk.
     `metrics` have to appear; with `closed`, no others are kept. `packages` are the versions in its pack.
+    The two digests tell whether two images mean the same by one name: of its own files, and of all that
+    its pack was made of.
     """
 
     name: str
@@ -55,6 +57,8 @@ class Workload:
     user: Literal["root", "nobody"] = "root"
     cache: Literal["warm", "cold"] = "warm"
     packages: dict[str, str] = field(default_factory=dict)
+    files_digest: str = ""
+    pack_digest: str = ""
 
 
 @dataclass(frozen=True)

@@ -23,7 +23,6 @@ from kmatrix.image.output import new_image
 from kmatrix.initramfs.custom import custom_rootfs
 from kmatrix.initramfs.debian import debian_rootfs
 from kmatrix.initramfs.microcode import Microcode, early_microcode
-from kmatrix.initramfs.modules import check_names
 from kmatrix.initramfs.programs import check_programs
 from kmatrix.kernels.config import read_config
 from kmatrix.kernels.kernel import Kernel
@@ -57,7 +56,6 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
         # Cells that differ only at boot have one kernel, which is read, checked and stored once.
         names = {(cell.kernel, cell.build): cell.name for cell in reversed(matrix.cells)}
         distinct = {name: kernels[name] for name in reversed(names.values())}
-        check_names(matrix.settings.modules, [launcher, *distinct.values()])
         _check_launcher(launcher, distinct)
         compression = _check_kernels(distinct, gathered)
         stamp = Stamp(os.urandom(6).hex(), matrix.settings)

@@ -38,7 +38,6 @@ C_MODULES = {
     "bz2": ("_bz2",),
     "ctypes": ("_ctypes", "_struct"),
     "dataclasses": ("_opcode",),
-    "fractions": ("_contextvars", "math"),
     "gzip": ("zlib", "_struct"),
     "hashlib": ("_sha2|_sha256|_hashlib",),
     "lzma": ("_lzma",),

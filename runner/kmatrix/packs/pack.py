@@ -34,13 +34,17 @@ _SQUASHFS_SINCE = (3, 19, 0)
 
 @dataclass(frozen=True)
 class Pack:
-    """`versions` are those of the packages that were named. `because` names what sets `oldest_kernel`."""
+    """`versions` are those of the packages that were named. `because` names what sets `oldest_kernel`.
+
+    `digest` is the same wherever a pack is built of the same packages, though its bytes are not.
+    """
 
     root: Path
     versions: dict[str, str]
     oldest_kernel: tuple[int, ...]
     because: str
     owners: Owners
+    digest: str
 
 
 def build(spec: WorkloadSpec, files: Path | None) -> Pack:
@@ -86,9 +90,16 @@ def build(spec: WorkloadSpec, files: Path | None) -> Pack:
     facts = _facts(entry)
     asked = {name.partition("=")[0] for name in table.debian}
     versions = {p.name: p.version for p in planned.packages if p.name in asked} | facts["wheels"]
-    return Pack(
-        entry / "root", versions, tuple(facts["needed"][0]), facts["needed"][1], system.load_owners(entry)
+    digest = cache.key(
+        {
+            "debian": {package.name: package.version for package in planned.packages},
+            "python": facts["wheels"],
+            "scripts": scripts,
+            "unpack": archives,
+        }
     )
+    oldest, because = facts["needed"]
+    return Pack(entry / "root", versions, tuple(oldest), because, system.load_owners(entry), digest)
 
 
 def compression_for(configs: Mapping[str, Config]) -> str:

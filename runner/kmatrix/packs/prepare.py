@@ -51,11 +51,14 @@ def gather(spec: WorkloadSpec) -> Parts:
     if files:
         oldest = max(oldest, tree.kernel_needed(files))
     large = files is not None and _size(files) > MOST_IN_INITRAMFS
+    workload = replace(
+        spec.workload, files_digest=own_files.digest(own_files.listing(files) if files else ())
+    )
     if not (packaged or large):
-        return Parts(spec.workload, files, None, oldest)
+        return Parts(workload, files, None, oldest)
     built = pack.build(spec, files if large else None)
     oldest = max(oldest, (built.oldest_kernel, built.because))
-    workload = replace(spec.workload, packages=built.versions)
+    workload = replace(workload, packages=built.versions, pack_digest=built.digest)
     return Parts(workload, None if large else files, built.root, oldest, built.owners)
 
 

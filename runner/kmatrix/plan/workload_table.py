@@ -21,7 +21,9 @@ class MetricTable(Strict):
 
     unit: str = Field(description="Such as ms or requests/s.", min_length=1, max_length=32)
     better: Better
-    pattern: str = Field("", description="A regular expression whose one group is the value in the output.")
+    pattern: str = Field(
+        "", description="A regular expression with a group for the value, and perhaps its unit."
+    )
 
 
 class WorkloadTable(Strict):

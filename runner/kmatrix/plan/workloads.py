@@ -180,8 +180,8 @@ def _metrics(where: str, table: WorkloadTable) -> dict[str, Declared]:
         if name == WALL:
             raise BadInput(f"{where}.metric: {WALL} is the command's wall time", "Choose another name.")
         try:
-            if metric.pattern and re.compile(metric.pattern).groups != 1:
-                raise re.error("it needs exactly one (group), around the number")
+            if metric.pattern and re.compile(metric.pattern).groups not in (1, 2):
+                raise re.error("it needs one (group) around the number, and may have one around the unit")
         except (re.error, OverflowError, RecursionError) as error:
             raise BadInput(f"{where}.metric.{name}.pattern: {error}") from None
         declared[name] = Declared(metric.unit, metric.better, metric.pattern)

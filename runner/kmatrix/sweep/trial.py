@@ -16,8 +16,8 @@ from kmatrix.host.console import say, size
 from kmatrix.host.errors import Failure
 from kmatrix.host.resources import PACKAGE
 from kmatrix.initramfs import debian
+from kmatrix.initramfs.programs import check_programs
 from kmatrix.packs.prepare import gather
-from kmatrix.packs.system import load_owners
 from kmatrix.plan.workloads import WorkloadSpec
 from kmatrix.sweep import bubblewrap
 
@@ -34,6 +34,7 @@ def try_workload(spec: WorkloadSpec) -> Result:
         bubblewrap.check()
         parts = gather(spec)
         parts.check_kernel(os.uname().release)
+        check_programs(parts, debian.debian_rootfs())
         initramfs = debian.unpacked_rootfs()
         source = parts.root or initramfs
         layout = system.layout(str(source), holds_files=bool(parts.root and not parts.files))
@@ -45,8 +46,7 @@ def try_workload(spec: WorkloadSpec) -> Result:
         # Debian's servers start as root, and give their files and workers to a user of their own.
         pretend = one_user and not uid and bool(spec.table.debian)
         notes = {"users": "without root, a change of user or owner is only pretended"} if pretend else {}
-        listed = load_owners(parts.root.parent) if parts.root else {}
-        owners = {path: system.Owner(*owner) for path, owner in listed.items()}
+        owners = {path: system.Owner(*owner) for path, owner in parts.owners.items()}
         trial = Trial(parts.workload, layout, owners, one_user, storage, notes)
         sandbox = bubblewrap.Sandbox(
             read_only,

@@ -107,6 +107,7 @@ def test_a_cell_is_compared_with_the_baseline_of_each_sweep(first, second):
         with_workload(parameters={"size": "2"}),
         with_workload(packages={"nginx": "1.26"}),
         with_workload(pack=Blob(0, 1, 7)),
+        with_workload(pack_digest="00ff"),
         with_workload(cache="cold"),
         with_workload(metrics={"getppid": Declared("ns", "lower", r"p99 (\d+)")}),
         lambda plan: replace(plan, quick=True),
@@ -117,6 +118,15 @@ def test_a_workload_that_differs_is_another(first, second, planned):
     slowdowns = {entry["workload"]: entry["slowdown"] for entry in found["comparisons"]}
     assert slowdowns == pytest.approx({"syscall": 1.2, "syscall#2": 3}, 0.01)
     assert warned(found, "syscall#2", "neither pooled nor compared")
+
+
+@pytest.mark.parametrize(("files", "names"), [("aa", {"syscall"}), ("bb", {"syscall", "syscall#2"})])
+def test_files_tell_workloads_apart_and_the_bytes_of_like_packs_do_not(tmp_path, second, files, names):
+    def built(digest, checksum):
+        return with_workload(files_digest=digest, pack_digest="00ff", pack=Blob(0, 1, checksum))
+
+    found = report(sweep(tmp_path / "one.bin", planned=built("aa", 1)), second(planned=built(files, 2)))
+    assert {entry["workload"] for entry in found["comparisons"]} == names
 
 
 def test_what_changes_no_measurement_is_pooled(first, second):
