@@ -1,4 +1,4 @@
-"""Frozen dataclasses to JSON and back.
+"""Frozen dataclasses to JSON and back, under the keys in `names`.
 
 Unknown keys are ignored and missing ones take the field's default. So a field with a default can be
 added to a format without a new version.
@@ -11,11 +11,13 @@ import types
 import typing
 from typing import Any, TypeVar
 
+from kmatrix.formats import names
+
 T = TypeVar("T")
 
 
 def encode(value: object) -> bytes:
-    return json.dumps(value, default=vars, separators=(",", ":"), allow_nan=False).encode()
+    return json.dumps(value, default=_as_object, separators=(",", ":"), allow_nan=False).encode()
 
 
 def decode(kind: type[T], data: bytes) -> T:
@@ -27,8 +29,18 @@ def decode(kind: type[T], data: bytes) -> T:
 
 
 @functools.cache
-def _fields(kind: Any) -> dict[str, Any]:
-    return {field.name: field.type for field in dataclasses.fields(kind)}
+def _fields(kind: Any) -> list[tuple[str, str, Any]]:
+    """The key, name and type of each. A class from outside `formats` only passes between our own processes."""
+    types_ = {field.name: field.type for field in dataclasses.fields(kind)}
+    listed = names.KEYS[kind.__name__].split() if kind.__module__.startswith(__package__) else types_
+    keys = {word.rpartition("=")[2]: word.partition("=")[0] for word in listed}
+    if unmatched := keys.keys() ^ types_.keys():
+        raise LookupError(f"names.KEYS and the class {kind.__name__} disagree about {sorted(unmatched)}")
+    return [(key, name, types_[name]) for name, key in keys.items()]
+
+
+def _as_object(value: Any) -> dict[str, Any]:
+    return {key: getattr(value, name) for key, name, _ in _fields(value.__class__)}
 
 
 def _build(kind: Any, value: Any) -> Any:
@@ -50,5 +62,5 @@ def _build(kind: Any, value: Any) -> Any:
             except TypeError:
                 continue
     if isinstance(value, dict) and hasattr(kind, "__dataclass_fields__"):
-        return kind(**{name: _build(t, value[name]) for name, t in _fields(kind).items() if name in value})
+        return kind(**{name: _build(t, value[key]) for key, name, t in _fields(kind) if key in value})
     raise TypeError(f"{value!r:.60} is not {getattr(kind, '__name__', kind)}")

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from kmatrix.formats import codec
+from kmatrix.formats import codec, names
 from kmatrix.formats.plan import Plan
 from kmatrix.formats.progress import Position, fits
 from kmatrix.formats.records import Attempt, Record
@@ -22,7 +22,7 @@ BLOCK = 4096
 MAGIC = b"\x89KMATRIX"
 _HEADER = struct.Struct("<8sIHI10s")  # magic, CRC-32 of all that follows it, version, length, kind
 _CHECKED_FROM = 12
-_KINDS: dict[bytes, type[Record]] = {kind.__name__.lower().encode(): kind for kind in typing.get_args(Record)}
+_KINDS: dict[bytes, type[Record]] = {names.KINDS[kind.__name__]: kind for kind in typing.get_args(Record)}
 END_GAP = 1 << 20  # this many zero bytes in a row end the journal
 _LONGEST_RECORD = 1 << 29
 
@@ -61,7 +61,7 @@ def blocks(size: int) -> int:
 
 
 def frame(record: Record) -> bytes:
-    payload, kind = codec.encode(record), type(record).__name__.lower().encode()
+    payload, kind = codec.encode(record), names.KINDS[type(record).__name__]
     checked = _HEADER.pack(MAGIC, 0, VERSION, len(payload), kind)[_CHECKED_FROM:] + payload
     framed = MAGIC + struct.pack("<I", zlib.crc32(checked)) + checked
     return framed.ljust(blocks(len(framed)), b"\0")

@@ -1,0 +1,69 @@
+"""Every name that a journal or an image stores, by the class that holds it. None may ever change.
+
+A key is kept in the field of the same name. After renaming a field, write `key=field`. The codec refuses a
+class whose fields are not exactly these, since a missing key would take its default and nobody would notice.
+"""
+
+KINDS = {
+    "Plan": b"plan",
+    "Started": b"started",
+    "Attempt": b"attempt",
+    "Arrived": b"arrived",
+    "Measured": b"measured",
+    "Ended": b"ended",
+    "Stopped": b"stopped",
+    "Launched": b"launched",
+    "Extended": b"extended",
+    "Requeued": b"requeued",
+    "Assigned": b"assigned",
+}
+
+KEYS = {
+    # The plan
+    "Plan": (
+        "id seed rounds cells workloads rules analysis settings hosts quick launcher scratch rootfs matrix "
+        "kmatrix agent"
+    ),
+    "Cell": "kernel variant info boot parameters wishes sysctls microcode watchdogs five_level",
+    "KernelInfo": "release version compiler image_sha256 config_sha256 options origin compiled",
+    "Boot": "kernel initrd cmdline lacks",
+    "Blob": "offset size crc32",
+    "Workload": (
+        "name timeout record_size memory scratch pack steps parameters metrics closed user cache packages "
+        "files_digest pack_digest"
+    ),
+    "Steps": "command setup ready before after teardown warmup repeat",
+    "Declared": "unit better pattern",
+    "Rule": "name file parts flags symbols readings blanket brings note",
+    "Reading": "text status mode vulnerable",
+    "Analysis": "baseline control margin primary axes split",
+    "Split": "method full bare parts",
+    "Settings": "console governor turbo pin reset watchdog disk_wait modules",
+    # The other records
+    "Started": "machine time cpus msrs microcode",
+    "Attempt": "round cell token source call progress start time",
+    "Progress": (
+        "rounds round attempts done given_up set_aside retries losses idle_starts host spent fruitless"
+    ),
+    "Arrived": "facts states problems log token",
+    "Facts": (
+        "release version compiler cmdline config_sha256 cpu_model cpu_vendor cpu_signature cpu_flags "
+        "cpu_bugs cpus_online cpus_present microcode memory virtual firmware vulnerabilities smt_control "
+        "smt_active clocksource governor turbo watchdog msrs sysctls sysctls_taken handed_to_init"
+    ),
+    "State": "status mode evidence vulnerable",
+    "Measured": "result sensors log token",
+    "Result": "workload metrics error output digest notes",
+    "Metric": "metric unit better values series",
+    "Ended": "status reason log time blameless fruitless token",
+    "Stopped": "reason reset",
+    "Launched": "token time",
+    "Extended": "rounds",
+    "Requeued": "",
+    "Assigned": "host",
+    # In an initrd. An image's own agent reads the ticket that a later `launch` writes.
+    "Stamp": "id settings",
+    "Ticket": "site mark writable parameters deadline rehearsal without_watchdog",
+    "Site": "size extents array",
+    "Proof": "areas digest",
+}
