@@ -30,7 +30,7 @@ def decode(kind: type[T], data: bytes) -> T:
 
 @functools.cache
 def _fields(kind: Any) -> list[tuple[str, str, Any]]:
-    """The key, name and type of each. A class from outside `formats` only passes between our own processes."""
+    """The key, name and type of each. A class from outside `formats` is for our own processes alone."""
     types_ = {field.name: field.type for field in dataclasses.fields(kind)}
     listed = names.KEYS[kind.__name__].split() if kind.__module__.startswith(__package__) else types_
     keys = {word.rpartition("=")[2]: word.partition("=")[0] for word in listed}

@@ -101,9 +101,9 @@ class Output:
     def _fail(self, problem: str) -> None:
         self.problem = self.problem or problem
 
-    def _show(self, last: str, shown: str) -> None:
+    def _show(self, drawn: tuple[str, ...], shown: str) -> None:
         for name, pattern in self._patterns.items() if self.counting else ():
-            if found := pattern.search(last) or (last is not shown and pattern.search(shown)):
+            if found := pattern.search(shown) if drawn[0] is shown else _search(pattern, drawn, shown):
                 self._match(name, found)
         self._remember(shown.rstrip() + "\n")
 
@@ -191,6 +191,15 @@ class Output:
             self.workload.name, metrics, self._masked(error)[:500], self._masked(text), digest, notes
         )
         return _fitted(result, self.workload.record_size)
+
+
+def _search(pattern: re.Pattern[str], drawn: tuple[str, ...], shown: str) -> re.Match[str] | None:
+    """A figure counts as long as it is to be seen, even if the text before it has been drawn over."""
+    if found := pattern.search(drawn[0]) or pattern.search(shown):
+        return found
+    earlier = filter(None, map(pattern.search, drawn[1:]))
+    groups = range(1, pattern.groups + 1)
+    return next((m for m in earlier if all(shown[m.start(g) : m.end(g)] == m[g] for g in groups)), None)
 
 
 def _rounded(values: Iterable[float]) -> tuple[float, ...]:

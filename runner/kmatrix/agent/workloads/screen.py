@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 # A program can move the cursor up to redraw this many lines.
 _ROWS = 50
+_LAYERS = 8
 _LONGEST_LINE = 1 << 20
 # Carriage return, backspace, a control sequence with its number and letter, or any other escape.
 _CONTROL = re.compile(r"[\r\b]|\x1b\[([\d;?]*)([@-~])|\x1b\][^\a\x1b]*(?:\a|\x1b\\)|\x1b[()]?.?")
@@ -12,12 +13,12 @@ _REST_OF_NUMBER = re.compile(r"(?<=\d)[\d.,]+")
 
 
 class Screen:
-    """`done` gets each line when nothing can change it any more: the text that was last drawn from its
-    first column, and all that it shows, which may include the end of an earlier and longer text."""
+    """`done` gets each line when nothing can change it any more: the texts that were drawn from its
+    first column and not wholly drawn over, the latest first, and what the line shows of them."""
 
-    def __init__(self, done: Callable[[str, str], None]) -> None:
+    def __init__(self, done: Callable[[tuple[str, ...], str], None]) -> None:
         self._done = done
-        self._rows: list[tuple[str, str]] = []
+        self._rows: list[tuple[tuple[str, ...], str]] = []
         self._up = 0
 
     def add(self, line: str) -> None:
@@ -25,7 +26,7 @@ class Screen:
         if self._up or "\r" in line or "\x1b" in line or "\b" in line:
             self._draw(line)
         else:
-            self._rows.append((line, line))
+            self._rows.append(((line,), line))
         if len(self._rows) > 2 * _ROWS:
             self._scroll(len(self._rows) - _ROWS)
 
@@ -40,12 +41,14 @@ class Screen:
 
     def _draw(self, line: str) -> None:
         rows = self._rows
-        rows += [("", "")] * (not self._up)
+        rows += [(("",), "")] * (not self._up)
         row, column, start = len(rows) - max(self._up, 1), 0, 0
         for control in _CONTROL.finditer(line + "\r"):
-            last, shown = rows[row]
+            (last, *earlier), shown = rows[row]
             if text := line[start : control.start()]:
-                last = (last if column else "")[:column] + text
+                if not column:
+                    earlier = [old for old in (last, *earlier) if len(old) > len(text)][:_LAYERS]
+                last = last[:column] + text
                 end = column + len(text)
                 shown = shown[:column].ljust(column) + text + shown[end:]
                 # 99 drawn over 1000 does not mean 9900.
@@ -56,7 +59,7 @@ class Screen:
             count, action = int(digits) if digits.isdigit() else 0, control[2] or control[0]
             if action in ("K", "J"):
                 last, shown = (last[:column], shown[:column]) if count == 0 else ("", "")
-            rows[row] = last, shown
+            rows[row] = (last, *earlier), shown
             if action == "J":
                 del rows[row + 1 :]
             if action in ("A", "F"):

@@ -189,6 +189,14 @@ def test_a_line_that_is_redrawn_counts_as_it_ends_up(text, expected):
     assert values(text, r"^rate (\d+) *$") == expected
 
 
+def test_a_figure_counts_as_long_as_it_is_to_be_seen():
+    # zstd -b does this when it ends on a pass that only compresses.
+    text = "|-f: 10 MB/s, 40 MB/s\r/-f: 11 MB/s, 43 MB/s\r=-f: 12 MB/s \r 1#\n"
+    assert values(text, r": (\d+) MB/s", "MB/s") == [12]
+    assert values(text, r"MB/s, (\d+) MB/s", "MB/s") == [43]
+    assert "no value" in values("so far 43 MB/s\rgave up here\n", r"(\d+) MB/s", "MB/s")
+
+
 @pytest.mark.parametrize(
     "line",
     [b"working...@metric t 100", b"50%\r@metric t 100", b"@metric t 100\r60%", b"\x1b[2K@metric t 100"],
