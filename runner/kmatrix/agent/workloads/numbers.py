@@ -16,7 +16,11 @@ _DURATION = re.compile(
     r"(?<![\d.:])(?:(?:(\d+)h ?)?(\d+)(?:min|m) ?(\d+(?:\.\d+)?) ?s"
     r"|(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?))(?![\d:])"
 )
-_UNIT = re.compile(r"( *)([^\W\d_]+(?:/[^\W\d_]+)?)")
+# A unit follows the number, perhaps after its error or in brackets. Or it is in the label, as in fio's
+# `lat (usec): min=1, avg=2`.
+_WORD = r"[^\W\d_]+(?:/[^\W\d_]+)?"
+_UNIT = re.compile(rf"(?: *(?:±|\+/?-) *[\d.]+)?([ \t]*[\[(]?)({_WORD})")
+_UNIT_IN_LABEL = re.compile(rf"[\[(]({_WORD})[\])] *(?:[:=]|$)")
 # After a space, these are as likely the heading of the next figure.
 _DOUBTFUL = ("m", "min", "h", "d", "b", "K", "M", "G", "T", "k")
 
@@ -28,7 +32,7 @@ class Unclear(Exception):
 def read(found: re.Match[str], unit: str) -> tuple[float, str]:
     """The value in `unit`, and the time or size that was printed, if `unit` is neither.
 
-    The number is the group `value`, else the first. Its unit is the other group, else what follows it.
+    The number is the group `value`, else the first. Its unit is the other group, else what the line says.
     """
     names = found.re.groupindex
     value = names.get("value", 2 if names.get("unit") == 1 else 1)
@@ -44,6 +48,9 @@ def read(found: re.Match[str], unit: str) -> tuple[float, str]:
     else:
         after = _UNIT.match(line, stop)
         printed, told = after[2] if after and not (after[1] and after[2] in _DOUBTFUL) else "", False
+        if not (units.is_time(printed) or units.is_size(printed) or _scale(printed or "?", unit)):
+            labels = _UNIT_IN_LABEL.findall(line, max(start - 200, 0), start)
+            printed = labels[-1] if labels and units.factor(labels[-1], unit) else printed
     if not printed and line[stop : stop + 1] == "B" and units.is_size(unit):
         printed = "B"
     if (scale := _scale(printed, unit)) is not None:
