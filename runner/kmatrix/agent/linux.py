@@ -143,9 +143,7 @@ class Linux:
         more_to_come = workload.name != plan.workloads[-1].name
         if more_to_come and not self._tunables:
             self._tunables = Tunables()
-        # Even a slow stick writes out 1 MB a second of what the workload leaves dirty, and reads 5.
-        pack = workload.pack.size if workload.pack else 0
-        self.watchdog.allow(workload.timeout + workload.scratch / 1e6 + pack / 5e6)
+        self.watchdog.allow(workload.allowance)
         before = sensors.read()
         with kernel_log.silence():
             result = run_workload(workload, Place(self.disk_path, plan.scratch, self.settings.pin))

@@ -60,6 +60,12 @@ class Workload:
     files_digest: str = ""
     pack_digest: str = ""
 
+    @property
+    def allowance(self) -> float:
+        """The seconds that it may take with all that surrounds its steps. Even a slow stick reads 5 MB a
+        second of a pack, and writes 1 MB of the scratch area."""
+        return self.timeout + self.scratch / 1e6 + (self.pack.size / 5e6 if self.pack else 0)
+
 
 @dataclass(frozen=True)
 class Metric:

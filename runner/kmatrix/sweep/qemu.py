@@ -43,8 +43,8 @@ def console_port(settings: Settings) -> int:
 
 def patience_for(plan: Plan) -> float:
     """Longer than any step, and than the watchdog that would end a hung one."""
-    longest = max([plan.settings.disk_wait, *(workload.timeout for workload in plan.workloads)])
-    return longest + plan.settings.watchdog + 60
+    longest = max([plan.settings.disk_wait, *(workload.allowance for workload in plan.workloads)])
+    return longest + max(plan.settings.watchdog, 120) + 60
 
 
 def console_log(image: Path) -> Path:
