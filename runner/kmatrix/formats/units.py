@@ -23,7 +23,10 @@ _TIMES = {
 _PREFIXES = "kmgtp"
 _SIZES = re.compile(r"(?:([kKmMgGtTP])(i?))?(B|b|[Bb]ytes?|[Bb]its?)")
 # Things that programs count in thousands and millions, and shorter names for some.
-_COUNTS = re.compile(r"([kKMGT]) ?(op|operation|req|request|flop|io|msg|message|packet|item|cycle|j|w|1)?")
+_COUNTS = re.compile(
+    r"([kKMGT]) ?(op|operation|req|request|flop|io|msg|message|packet|item|cycle|event|hash|hashe|instruction"
+    r"|iteration|key|line|lookup|node|pixel|pix|px|ray|record|row|sample|token|transaction|j|w|1)?"
+)
 _SYNONYMS = {"operation": "op", "request": "req", "message": "msg", "#": "1", "": "1"}
 # Rates that are written without a slash.
 _RATES = {
@@ -107,6 +110,11 @@ def prefix_factor(prefix: str, unit: str) -> float | None:
     steps = _PREFIXES.index(prefix.lower()) + 1
     in_bytes = parsed.what == _SIZE and not re.search(r"[Bb]it|[KMGT]i?b$|bps$", what)
     return float((1024 if size and size[2] else 1000) ** steps * (8 if in_bytes else 1) / parsed.scale)
+
+
+def multiple(count: str) -> int:
+    """A million for Mops, and 1 for ops."""
+    return _parse(count).scale
 
 
 def is_rate(unit: str) -> bool:

@@ -11,18 +11,23 @@ _EXPONENT = r"(?:[eE][-+]?\d+)?"
 # All that could be one number, and what really is one. A dash after a word is no sign.
 _RUN = re.compile(rf"(?:(?<![^\s:=(\[,;\"]){_SIGN})?(?:(?<![\w.])\.)?\d+(?:[.{_GROUPING}]\d+)*{_EXPONENT}")
 _NUMBER = re.compile(rf"{_SIGN}?(?:[1-9]\d{{0,2}}(?:[{_GROUPING}]\d{{3}})+|\d*)(?:\.\d+)?{_EXPONENT}")
-# As `time` prints them: 1m2.5s and 1:02.50.
+# As `time` and others print them: 1m2.5s, 1 h 5 min and 1:02.50.
 _DURATION = re.compile(
-    r"(?<![\d.:])(?:(?:(\d+)h ?)?(\d+)(?:min|m) ?(\d+(?:\.\d+)?) ?s"
-    r"|(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?))(?![\d:])"
+    r"(?<![\d.:])(?:(?:(\d+) ?(?:h|hours?),? ?)?(\d+) ?(?:m|mins?|minutes?)"
+    r"(?:,? ?(\d+(?:\.\d+)?) ?(?:s|secs?|seconds?)|(?(1)|(?!)))(?!\w)"
+    r"|(?:(\d+):)?(\d+):(\d\d(?:\.\d+)?)(?![\d:]|\.\d| ?[mun]s\b))"
 )
-# A unit follows the number, perhaps after its error or in brackets. Or it is in the label, as in fio's
-# `lat (usec): min=1, avg=2`.
-_WORD = r"[^\W\d_]+(?:/[^\W\d_]+)?"
-_UNIT = re.compile(rf"(?: *(?:±|\+/?-) *[\d.]+)?([ \t]*[\[(]?)({_WORD})")
-_UNIT_IN_LABEL = re.compile(rf"[\[(]({_WORD})[\])] *(?:[:=]|$)")
-# After a space, these are as likely the heading of the next figure.
+# A unit follows the number, perhaps after its error, after others as in ping's `1/2/3 ms`, or in brackets.
+# Or it is in the label, as in fio's `lat (usec): min=1, avg=2`.
+_LETTERS = r"[^\W\d_]+"
+_WORD = rf"{_LETTERS}(?:(?:/| per ){_LETTERS})?"
+_UNIT = re.compile(
+    rf"(?: *(?:±|\+/?-) *[\d.]+|(?:/[\d.]+)+)?([ \t]*[\[(]?)((?:[kKMG] (?={_LETTERS}/))?{_WORD})"
+)
+_UNIT_IN_LABEL = re.compile(rf"[\[(]({_WORD})[\])] *(?:$|[:=](?! *[\d.]+[ ,;].*[^\W\d] *[:=]))")
+# After a space, these can also be the heading of the next figure.
 _DOUBTFUL = ("m", "min", "h", "d", "b", "K", "M", "G", "T", "k")
+_MULTIPLES = {"thousand": "k", "million": "M", "billion": "G"}
 
 
 class Unclear(Exception):
@@ -46,8 +51,7 @@ def read(found: re.Match[str], unit: str) -> tuple[float, str]:
     elif stop < end and (printed := line[stop:end].strip(" .")):
         told = True
     else:
-        after = _UNIT.match(line, stop)
-        printed, told = after[2] if after and not (after[1] and after[2] in _DOUBTFUL) else "", False
+        printed, told = _unit_after(line, stop), False
         if not (units.is_time(printed) or units.is_size(printed) or _scale(printed or "?", unit)):
             labels = _UNIT_IN_LABEL.findall(line, max(start - 200, 0), start)
             printed = labels[-1] if labels and units.factor(labels[-1], unit) else printed
@@ -55,7 +59,9 @@ def read(found: re.Match[str], unit: str) -> tuple[float, str]:
         printed = "B"
     if (scale := _scale(printed, unit)) is not None:
         return number * scale, ""
-    if told:
+    if not told and (scale := _scale_by_another_name(printed, unit)):
+        return number * scale, ""
+    if told or units.factor("/".join(reversed(_halves(printed))), unit):
         raise Unclear(f"is in {unit}, and {line.strip()[:80]!r} gives it in {printed[:32]}")
     return number, printed if units.is_time(printed) or units.is_size(printed) else ""
 
@@ -64,6 +70,14 @@ def convert(value: float, printed: str, unit: str) -> float:
     if (scale := units.factor(printed, unit)) is None:
         raise Unclear(f"is in {unit}, and then comes in {printed[:32]}, which is another kind of unit")
     return value * scale
+
+
+def _unit_after(line: str, stop: int) -> str:
+    if not (after := _UNIT.match(line, stop)):
+        return ""
+    least = after[2] == "min" and re.search(r"(?i)max|avg|mean|median", line)
+    heading = least or re.match(r"[ \t:=]*[-\d]", line[after.end() :])
+    return "" if after[1] and after[2] in _DOUBTFUL and heading else after[2]
 
 
 def _around(pattern: re.Pattern[str], line: str, start: int, end: int) -> re.Match[str] | None:
@@ -75,13 +89,16 @@ def _whole(found: re.Match[str], start: int, end: int) -> tuple[float, int]:
     """The number that the capture is a part of, and where it ends."""
     line = found.string
     run = _around(_RUN, line, start, end)
-    if not run or line[start : run.start()].strip(" +-"):
+    if not run or line[start : run.start()].strip(" +-."):
         raise Unclear(f"is {line[start:end][:40]!r}, which is not a number")
     first, last = run.span()
     first = start if line[start:first] == "-" else first
     if "," in run[0] and "," not in line[start:end] and _commas_divide(found, run):
         first = max(first, line.rfind(",", first, start) + 1)
         last = comma if (comma := line.find(",", end, last)) > 0 else last
+    if line[:first].endswith("_"):  # a part of a name, such as read_4_250
+        first = max(first, line.rfind("_", first, start) + 1)
+        last = mark if (mark := line.find("_", end, last)) > 0 else last
     if not _NUMBER.fullmatch(text := line[first:last]):
         advice = ". If the comma divides two values, put it into the pattern" if "," in text else ""
         raise Unclear(f"is {text[:40]!r}, which is not a number{advice}")
@@ -96,11 +113,54 @@ def _commas_divide(found: re.Match[str], run: re.Match[str]) -> bool:
     return bool(line[: run.start()].endswith(",") or two_fractions or not found.re.search(joined))
 
 
+def _halves(unit: str) -> tuple[str, str]:
+    """What is counted, and for each what."""
+    what, _, per = unit.replace(" per ", "/").partition("/")
+    return what.strip(), per.strip()
+
+
 def _scale(printed: str, unit: str) -> float | None:
-    """A program may print less than the whole unit: MB for MB/s, or k for thousands of anything."""
+    """A program may print less than the whole unit, as MB for MB/s or k for thousands of anything, or more,
+    as ns/op for ns."""
     if not printed:
         return 1
-    if printed in ("k", "K", "M", "G", "T"):
-        return units.prefix_factor(printed, unit)
-    _, slash, per = unit.partition("/")
-    return units.factor(printed, unit) or units.factor(printed + slash + per, unit)
+    if scale := units.factor(printed, unit):
+        return scale
+    (what, per), (wanted, wanted_per) = _halves(printed), _halves(unit)
+    if per and not wanted_per and units.is_time(per):
+        return None
+    divisor = units.factor(per, wanted_per) if per and wanted_per else 1
+    scale = units.factor(what, wanted) or _prefix_scale(_MULTIPLES.get(what, what), wanted)
+    return scale / divisor if scale and divisor else None
+
+
+def _prefix_scale(what: str, wanted: str) -> float | None:
+    """Of a lone prefix, or of units that differ by one, as Kpixels and Mpixels do."""
+    if what in ("Ki", "Mi", "Gi", "Ti"):
+        return units.factor(f"{what}B", wanted)
+    if what in ("k", "K", "M", "G", "T"):
+        return units.prefix_factor(what, wanted)
+    for prefix, name in _readings(what):
+        for wanted_prefix, wanted_name in _readings(wanted):
+            if units.factor(name, wanted_name) == 1:
+                return units.factor(prefix, wanted_prefix)
+    return None
+
+
+def _readings(what: str) -> list[tuple[str, str]]:
+    """As a prefix and a name."""
+    return [("", what), *re.findall(r"^([kKMGT]) ?(.+)", what)]
+
+
+def _scale_by_another_name(printed: str, unit: str) -> float | None:
+    """What a program calls ops, its user may call requests, as in ops/ms or ns/op."""
+    (what, per), (wanted, wanted_per) = _halves(printed), _halves(unit)
+    if not (per and wanted_per):
+        return None
+    if _are_counts(what, wanted) and (scale := units.factor(wanted_per, per)):
+        return scale * units.multiple(what) / units.multiple(wanted)
+    return units.factor(what, wanted) if _are_counts(per, wanted_per) else None
+
+
+def _are_counts(*names: str) -> bool:
+    return not any(units.is_time(name) or units.is_size(name) for name in names)
