@@ -10,6 +10,9 @@ _CLOSING = rf"\)|;[;&]|(?:then|elif|else|fi|do|done|esac|}}){_END_OF_WORD}|\Z"
 _BLANK = r"(?:[ \t]|\\\n)*(?:#[^\n]*)?"
 _UNQUOTED = r"""[^ \t\n;&|<>()"'`$\\]+|\\.|'[^']*'|\$'(?:[^'\\]|\\.)*'"""
 _REDIRECTION = r"\d*(?:<<-|<<|[<>]&|<>|>>|>\||[<>](?!\())|&>>?"
+# A test of the last status, at once or by way of a variable.
+_READS_STATUS = r"(?:(\w+)=\$\?[;\s]+)?(?:if[ \t]|(?=(?:\[|test)[ \t][^\n;]*\|\|))[^\n;]*\$(?(1)\{?\1\b|\?)"
+_ENDS_IN_FAILURE = r"(?:\A|[{;\n])\s*exit(?:[ \t]+(?:[1-9]\d*|\$\?))[;\s]*\}?\s*\Z"
 
 _compiled = functools.cache(functools.partial(re.compile, flags=re.DOTALL))
 
@@ -18,7 +21,8 @@ _compiled = functools.cache(functools.partial(re.compile, flags=re.DOTALL))
 class Command:
     """`words` are as written, without assignments and redirections.
 
-    `tested` is set on the left of `||`, in the condition of an `if`, and before one that reads `$?`.
+    `tested` is set in the condition of an `if`, before one that reads `$?`, and on the left of a `||` that
+    does not give up.
     `nested` is set where a subshell may be what runs it, and `job` where it becomes a background job's
     own process.
     """
@@ -48,6 +52,7 @@ class _Parser:
         self.text, self.at, self.end = text, 0, len(text)
         self.commands: list[Command] = []
         self.functions: set[str] = set()
+        self._fatal_functions: set[str] = set()
         self._documents: list[tuple[str, str]] = []
 
     def whole(self) -> None:
@@ -99,17 +104,25 @@ class _Parser:
             elif not self._peek(_CLOSING) and not self._take(";") and not self._peek(r"\n"):
                 raise self._lost()
             self._newlines()
-            if self._peek(r"if[ \t][^\n;]*\$\?"):
+            if self._peek(_READS_STATUS):
                 self._mark(first, "tested")
 
     def _and_or(self) -> None:
         first = len(self.commands)
         self._pipeline()
         while operator := self._token(r"&&|\|\|"):
-            if operator == "||":
-                self._mark(first, "tested")
             self._newlines()
+            left, start = self.commands[first:], self.at
             self._pipeline()
+            # `|| exit 1` asks for a failure, and would miss one at the head of a pipeline or inside a loop.
+            if operator == "||" and not self._gives_up(start):
+                for command in left:
+                    command.tested = True
+
+    def _gives_up(self, start: int) -> bool:
+        """Whether what has been read since `start` ends the script with a failure."""
+        text = re.sub(r"[ \t]#[^\n\"']*\Z", "", self.text[start : self.at]).strip()
+        return bool(re.search(_ENDS_IN_FAILURE, text)) or text.partition(" ")[0] in self._fatal_functions
 
     def _pipeline(self) -> None:
         first = len(self.commands)
@@ -146,8 +159,11 @@ class _Parser:
         first = len(self.commands)
         self.functions.add(name)
         self._newlines()
+        start = self.at
         self._command()
         self._mark(first, "nested")
+        if self._gives_up(start):
+            self._fatal_functions.add(name)
 
     def _if(self, first: int) -> None:
         self._list()

@@ -148,7 +148,7 @@ class _Run:
 
     def _until_over(self, script: str, seconds: float) -> float:
         """A command's time includes what it started, unless it has told that to end."""
-        kills = re.search(r"(?m)^(?! *#).*\b(p?kill|killall) +(?! |-(s *)?0)", script)
+        kills = re.search(r"\b(p?kill|killall) +(?! |-(s *)?0)", re.sub(r"(?m)(^|\s)#.*", "", script))
         left, until_the_last = self.processes.wait_for_leftovers(_TIME_TO_DIE if kills else _MOMENT)
         if left:
             names = ", ".join(sorted({process.name for process in left}))[:200]

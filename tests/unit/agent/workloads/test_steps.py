@@ -88,6 +88,7 @@ def test_it_is_killed_whole_with_its_output_kept(run, tmp_path, ending, error):
         "sleep 600 &",
         "sleep 600 & echo $! > pid",
         "sleep 5 & kill -0 $!",
+        "sleep 5 & # no need to kill it",
         "sh -c 'sleep 600 &'",
         "setsid -f sleep 600 > /dev/null 2>&1",
         "timeout 900 sleep 600 &",
