@@ -67,6 +67,10 @@ def frame(record: Record) -> bytes:
     return framed.ljust(blocks(len(framed)), b"\0")
 
 
+def is_attempt(framed: bytes) -> bool:
+    return _KINDS.get(_HEADER.unpack_from(framed)[-1].rstrip(b"\0")) is Attempt
+
+
 class Partition:
     """Where a journal lies: on an open disk or image, or in a file that holds nothing else."""
 
@@ -88,6 +92,9 @@ class Partition:
         _, crc, _, length, _ = _HEADER.unpack(header)
         framed = self.read(offset, _HEADER.size + min(length, _LONGEST_RECORD))
         return framed if zlib.crc32(memoryview(framed)[_CHECKED_FROM:]) == crc else b""
+
+    def whole_records(self) -> Iterator[tuple[int, bytes]]:
+        return ((at, record) for at in self.record_offsets() if (record := self.whole_record(at)))
 
     def record_offsets(self) -> Iterator[int]:
         """Each block that starts as a record does, however many zeros lie before it."""

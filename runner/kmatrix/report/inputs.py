@@ -3,26 +3,30 @@
 from collections.abc import Sequence
 from pathlib import Path
 
+from kmatrix.formats.journal import Partition
 from kmatrix.host.errors import BadInput
 from kmatrix.report.csv_reader import read_csv
 from kmatrix.report.journals import from_histories
 from kmatrix.report.runs import Runs
 from kmatrix.report.samples import Samples
-from kmatrix.sweep.results import NoJournal, load_history
+from kmatrix.sweep.copies import load_histories
+from kmatrix.sweep.results import NoJournal, open_source
 
 MOST_CELLS = MOST_HOSTS = 2000
 
 
 def load(paths: Sequence[Path]) -> Samples:
-    histories, tables = [], []
+    journals, tables = [], []
     for source in sources(paths):
         try:
-            histories.append(load_history(source))
+            with open_source(source) as descriptor:
+                Partition(descriptor)
+            journals.append(source)
         except NoJournal:
             if not (source.is_fifo() or source.is_file()):
                 raise
             tables.append((source, read_csv(source)))
-    samples = _with_tables(from_histories(histories), tables)
+    samples = _with_tables(from_histories(load_histories(journals)), tables)
     for count, most, things in (
         (len(samples.cells), MOST_CELLS, "cells"),
         (len({boot.host for boot in samples.boots}), MOST_HOSTS, "hosts"),

@@ -9,10 +9,11 @@ from pathlib import Path
 
 from kmatrix.formats import secrets
 from kmatrix.formats.history import History, read_history
-from kmatrix.formats.journal import BLOCK, END_GAP, Journal, Partition, Unreadable, blocks
+from kmatrix.formats.journal import END_GAP, Journal, Partition, Unreadable, blocks
 from kmatrix.host import cache, files
 from kmatrix.host.console import warn
 from kmatrix.host.errors import BadInput, Failure
+from kmatrix.sweep.copies import end_of
 from kmatrix.sweep.results import COLLECTED_JOURNAL, in_use, open_source
 
 _MATRIX, _LOGS = "matrix.toml", "logs"
@@ -60,7 +61,7 @@ def collected(journal: Journal) -> bool:
         folder = Path(_receipt(journal).read_bytes().decode(errors="surrogateescape"))
         with (folder / COLLECTED_JOURNAL).open("rb") as file:
             copy = Partition(file.fileno())
-            return all(copy.whole_record(offset) == record for offset, record in _records(journal))
+            return all(copy.whole_record(offset) == record for offset, record in journal.whole_records())
     return False
 
 
@@ -91,18 +92,14 @@ def _put(path: Path, text: str, earlier: str | None) -> None:
         warn(f"{path} has been edited, and is left as it is")
 
 
-def _records(partition: Partition) -> Iterator[tuple[int, bytes]]:
-    return ((at, record) for at in partition.record_offsets() if (record := partition.whole_record(at)))
-
-
 def _copy_of(partition: Partition, descriptor: int) -> Partition | None:
     """The open file, if it holds an earlier state of this journal, damage on either side aside."""
     try:
         copy = Partition(descriptor)
     except Unreadable:
         return None
-    end, shared = _end(partition), False
-    for offset, record in _records(copy):
+    end, shared = end_of(partition), False
+    for offset, record in copy.whole_records():
         theirs = partition.whole_record(offset)
         if offset >= end or theirs not in (b"", record):
             return None
@@ -110,18 +107,9 @@ def _copy_of(partition: Partition, descriptor: int) -> Partition | None:
     return copy if shared else None
 
 
-def _end(partition: Partition) -> int:
-    """After the last record, or what is left of it."""
-    last = max(partition.record_offsets(), default=0)
-    end = last + blocks(len(partition.whole_record(last)))
-    while partition.read(end, BLOCK).strip(b"\0"):
-        end += BLOCK
-    return min(end, partition.size)
-
-
 def _merged(partition: Partition, copy: Partition | None) -> Iterator[bytes]:
     done = 0
-    for offset, record in itertools.chain(_records(copy) if copy else (), [(_end(partition), b"")]):
+    for offset, record in itertools.chain(copy.whole_records() if copy else (), [(end_of(partition), b"")]):
         yield from (partition.read(at, min(END_GAP, offset - at)) for at in range(done, offset, END_GAP))
         yield record.ljust(blocks(len(record)), b"\0")
         done = offset + blocks(len(record))
