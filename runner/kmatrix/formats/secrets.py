@@ -1,13 +1,17 @@
 """Keeping passwords and their kin out of what kmatrix shows and stores."""
 
 import re
+from collections.abc import Callable, Iterator
+
+from kmatrix.formats.plan import Plan
 
 MASK = "***"
 
 _ANYWHERE = re.compile("password|passwd|passphrase|secret(?!mem)|credential")
 # These count only at the end of a name: `api_key` is a secret, and `key_size` and `max_tokens` are not.
 _LAST = re.compile(
-    "pass|pw|pwd|psk|creds|cookie|(api|auth|access)?token|(api|access)?key|(master)?auth|requirepass"
+    r"((db|root|admin|user|ssh|require)?(pass|pw|pwd)|psk|creds|cookie|[a-z]*token|(master)?auth"
+    r"|(api|access|auth|ssh|private|master)?key)\d*"
 )
 # The sweep's own token opens nothing, and CONFIG_MODULE_SIG_KEY names a file.
 _HARMLESS = re.compile(r"kmatrix\.token|CONFIG_\w+")
@@ -16,8 +20,14 @@ _HARMLESS = re.compile(r"kmatrix\.token|CONFIG_\w+")
 _USER = re.compile(r"""(?<=://)(?:[^\s/:@"']*:(?!\d+[/',])[^\s"]*|[^\s/"']+)@""")
 # As in dracut's netroot=iscsi:USER:PASSWORD@HOST.
 _ISCSI = re.compile(r"""(?<=iscsi:)[^\s@"']+:[^\s"']*@""")
-_NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(?:["']?[ \t]*=(?!=)[ \t]*|([ \t]+)(?=[^\s=-]))""")
-_VALUE = re.compile(r'''"""[\s\S]{0,4096}?"""|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\s"']+''')
+_HEADER = re.compile(r"""(?i)(\b(?:authorization: *(?:basic|bearer|token) +|x-api-key: *))[^\s"'\\]+""")
+_NAME = re.compile(r"""(?<![\w.-])([\w.-]+)(?:["']?[ \t]*=(?!=)[ \t]*|": *(?=")|([ \t]+)(?=[^\s=-]))""")
+_VALUE = re.compile(r'''"""[\s\S]{0,4096}?"""|"(?:[^"\\\n]|\\.)*"|'[^'\n]*'|[^\s"']+(?:'\w[^\s"']*)*''')
+# The kernel takes quotes around the value or around the whole parameter.
+_PARAMETER = re.compile(r'(?:"[^"]*"|[^\s"])+')
+_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:(\S+)@")
+# A shorter value would also be found in ordinary words and figures.
+_SHORTEST = 6
 
 
 def is_secret(name: str) -> bool:
@@ -38,11 +48,11 @@ def without_credentials(url: str) -> str:
 
 
 def masked(text: str) -> str:
-    """Hides URLs' credentials, and what follows a secret-looking `NAME=`, `name =` or `--name`."""
+    """Hides URLs' credentials, and what follows a secret-looking `NAME=`, `"name":` or `--name`."""
     text = _ISCSI.sub(f"{MASK}@", _USER.sub(lambda u: u[0] if _is_login(text, u) else f"{MASK}@", text))
     if not re.search("pass|pw|psk|secret|cred|cookie|token|key|auth", text, re.IGNORECASE):
         return text
-    parts, done = [], 0
+    text, parts, done = _HEADER.sub(rf"\1{MASK}", text), [], 0
     for name in _NAME.finditer(text):
         if name.start() < done or (name[2] and not name[1].startswith("--")) or not is_secret(name[1]):
             continue
@@ -51,3 +61,20 @@ def masked(text: str) -> str:
             parts += [text[done : name.end()], quote, MASK, quote]
             done = value.end()
     return "".join([*parts, text[done:]])
+
+
+def masker(plan: Plan) -> Callable[[str], str]:
+    """As `masked`. A program may print a password without its name, so the plan's are found by value too."""
+    known = sorted({value for value in _values(plan) if len(value) >= _SHORTEST}, key=len, reverse=True)
+    pattern = re.compile("|".join(map(re.escape, known)))
+    return lambda text: text and masked(pattern.sub(MASK, text) if known else text)
+
+
+def _values(plan: Plan) -> Iterator[str]:
+    settings = {item for spec in plan.workloads for item in spec.parameters.items()}
+    for cell in plan.cells:
+        settings.update(cell.sysctls.items(), cell.info.origin.items())
+        parameters = (*cell.parameters, *_PARAMETER.findall(cell.boot.cmdline))
+        settings.update(parameter.lstrip('"').partition("=")[::2] for parameter in parameters)
+    for name, value in settings:
+        yield from [value.strip('"')] if is_secret(name) else _PASSWORD_IN_URL.findall(value)

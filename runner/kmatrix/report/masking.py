@@ -1,39 +1,19 @@
 """Takes the secrets out of a sweep as it is read, so that no section or format can show one."""
 
 import functools
-import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 from kmatrix.formats.history import History, Visit
 from kmatrix.formats.plan import Cell, Plan
 from kmatrix.formats.records import Measured
-from kmatrix.formats.secrets import MASK, is_secret, masked
-
-_PASSWORD_IN_URL = re.compile(r"://[^\s/:@]*:(\S+)@")
-# A shorter value would also be found in ordinary words and figures.
-_SHORTEST = 6
-
-
-def _secrets(plan: Plan) -> Iterator[str]:
-    settings = [item for spec in plan.workloads for item in spec.parameters.items()]
-    for cell in plan.cells:
-        settings += [*cell.sysctls.items(), *cell.info.origin.items()]
-        settings += [parameter.partition("=")[::2] for parameter in cell.parameters]
-    for name, value in settings:
-        yield from [value.strip('"')] if is_secret(name) else _PASSWORD_IN_URL.findall(value)
+from kmatrix.formats.secrets import MASK, is_secret, masked, masker
 
 
 class Mask:
-    """A program may print a password without its name, so the plan's own are also found by their value."""
-
     def __init__(self, plan: Plan) -> None:
-        known = sorted({value for value in _secrets(plan) if len(value) >= _SHORTEST}, key=len, reverse=True)
-        self._known = re.compile("|".join(map(re.escape, known))) if known else None
+        self.text = masker(plan)
         self.setting = functools.cache(masked)
-
-    def text(self, text: str) -> str:
-        return text and masked(self._known.sub(MASK, text) if self._known else text)
 
     def table(self, values: Mapping[str, str]) -> dict[str, str]:
         return {name: MASK if is_secret(name) else self.setting(value) for name, value in values.items()}

@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from kmatrix.formats import secrets
@@ -50,8 +50,10 @@ def collect(source: Path, folder: Path) -> History:
             hint = "Its records are plain JSON, as docs/formats.md describes."
             raise Failure(f"the journal is copied to {target}, but cannot be read: {error}", hint) from None
     (folder / _LOGS).mkdir(exist_ok=True)
+    mask = secrets.masker(history.plan)
     for name, text in _texts(history).items():
-        _put(folder / name, text, earlier.get(name))
+        # The matrix keeps its parameters, so that it can be built again.
+        _put(folder / name, text, earlier.get(name), secrets.without_credentials if name == _MATRIX else mask)
     return history
 
 
@@ -77,9 +79,7 @@ def _texts(history: History) -> dict[str, str]:
     return texts
 
 
-def _put(path: Path, text: str, earlier: str | None) -> None:
-    """The matrix keeps its parameters, so that it can be built again."""
-    hide = secrets.without_credentials if path.name == _MATRIX else secrets.masked
+def _put(path: Path, text: str, earlier: str | None, hide: Callable[[str], str]) -> None:
     data = hide(text).encode(errors="replace")
     found = path.read_bytes() if path.exists() else None
     ours = [

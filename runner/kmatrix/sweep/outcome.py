@@ -2,6 +2,7 @@
 
 import collections
 
+from kmatrix.formats import secrets
 from kmatrix.formats.history import History
 
 
@@ -16,4 +17,5 @@ def shortcomings(history: History) -> list[str]:
                 counts[f"{result.workload} failed on {visit.cell.name}: {result.error}"] += 1
     position = history.position
     remarks = history.remarks() if position.finished < position.total or history.missing else []
-    return remarks + [text + (f" ({count} boots)" if count > 1 else "") for text, count in counts.items()]
+    remarks += [text + (f" ({count} boots)" if count > 1 else "") for text, count in counts.items()]
+    return list(map(secrets.masker(history.plan), remarks))

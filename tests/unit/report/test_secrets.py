@@ -5,6 +5,8 @@ from dataclasses import replace
 import pytest
 
 from kmatrix.formats.records import Ended
+from kmatrix.sweep.collect import collect
+from kmatrix.sweep.outcome import shortcomings
 from tests.unit.report.made_up import ON_AND_OFF, only, report, run, sweep, with_workload
 
 PARAMETERS = ("rd.iscsi.password=hush-1", "netroot=iscsi:me:hush-2@10.0.0.1", "key_size=256")
@@ -59,3 +61,17 @@ def test_a_secret_that_tells_two_variants_apart_stays_hidden(tmp_path):
     inputs = [sweep(tmp_path / n, [off, replace(on, parameters=(f"pw=hush{n}",))], rounds=1) for n in "12"]
     shown = run(*inputs).out
     assert "on#2" in shown and "hush" not in shown
+
+
+def test_a_password_printed_bare_is_in_no_collected_log_and_no_complaint(tmp_path, monkeypatch):
+    def change(boot):
+        boot.log = "Command line: " + boot.cell.boot.cmdline
+        boot.result = replace(boot.result, error="no login with hush-1", output="+ redis-cli -a hush-1")
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    cells = [replace(c, boot=replace(c.boot, cmdline='"rd.iscsi.password=a hush-2" ro')) for c in ON_AND_OFF]
+    planned = with_workload(parameters={"password": "hush-1"})
+    history = collect(sweep(tmp_path / "j", cells, change=change, planned=planned), tmp_path / "out")
+    text = "".join([*shortcomings(history), *(log.read_text() for log in tmp_path.glob("out/logs/*"))])
+    assert "redis-cli -a ***" in text
+    assert "hush" not in text
