@@ -126,9 +126,9 @@ def _values(results: Results) -> Iterator[str]:
         if a.verdict != "same" and a.estimate.freedom and a.estimate.rounding > a.estimate.noise_width
     )
     if steps := [
-        f"{metric} (steps of {f'{resolution(readings[metric].values):g} {units.plain(metric.unit)}'.strip()})"
+        f"{metric} (steps of {f'{step:g} {units.plain(metric.unit)}'.strip()})"
         for metric in coarse
-        if metric
+        if metric and (step := resolution(readings[metric].values, metric.unit))
     ]:
         yield (
             f"the values of {listed(steps, 2)} vary less than their last digit, so that digit sets the "

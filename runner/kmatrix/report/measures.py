@@ -109,11 +109,18 @@ def _coded(names: Iterable[T]) -> tuple[list[T], Integers]:
     return list(codes), coded
 
 
-def resolution(values: Floats) -> float:
-    """The last decimal place that any of them uses, or 0 if they fill a float."""
+def resolution(values: Floats, unit: str) -> float:
+    """The last decimal place that any of them uses, or 0 if they fill a float.
+
+    Whole seconds stay whole seconds when they are converted to milliseconds, and so on.
+    """
     values = values[values > 0]
     if not len(values):
         return 1.0
+    for larger in ("s", "ms", "us") if units.is_time(unit) else ():
+        step = round(units.factor(larger, unit) or 0)
+        if step > 1 and not (values % step).any():
+            return step
     first = max(0, -math.ceil(math.log10(values.min())))
     for places in range(first, first + 10):
         scaled = values * 10.0**places
@@ -134,7 +141,7 @@ def boot_values(metric: Metric, readings: Readings) -> BootValues:
             harmonic = sizes / np.bincount(boot, 1 / np.abs(readings.values))
         # A rate of zero is a stall without end. A score of zero is only a low score.
         means = harmonic if units.is_rate(metric.unit) else np.where(harmonic > 0, harmonic, means)
-    return BootValues(boots, means, resolution(readings.values))
+    return BootValues(boots, means, resolution(readings.values, metric.unit))
 
 
 def measures(samples: Samples, layout: Layout) -> Iterator[Measure]:

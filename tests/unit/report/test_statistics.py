@@ -285,3 +285,15 @@ def test_any_ragged_design_gives_a_sound_report(tmp_path_factory, rows):
         assert entry["interval"] or entry["verdict"] == "unclear"
     assert run(path, "--fail-above", "5").status in (0, 1)
     assert max(map(len, run(path).out.splitlines())) < 80
+
+
+@pytest.mark.parametrize("seconds", [22, 23])
+@pytest.mark.parametrize(("unit", "factor"), [("ms", 10**3), ("µs", 10**6), ("ns", 10**9)])
+def test_whole_seconds_are_no_finer_in_a_smaller_unit(tmp_path, seconds, unit, factor):
+    def compared(unit, factor):
+        cells = (("a", 22 * factor), ("b", seconds * factor))
+        rows = [("h", n, "k", v, "w", "m", unit, "lower", value) for n in range(8) for v, value in cells]
+        (found,) = report(table(tmp_path / "t.csv", rows))["comparisons"]
+        return found["verdict"], found["interval"]
+
+    assert compared(unit, factor) == ("unclear", pytest.approx(compared("s", 1)[1]))
