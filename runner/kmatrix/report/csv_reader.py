@@ -16,6 +16,7 @@ import numpy as np
 from kmatrix.formats.plan import MARGIN_LIMIT, Analysis
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.report import spelling
+from kmatrix.report.appended import appended_runs
 from kmatrix.report.samples import Boot, Cell, Floats, Integers, Metric, Readings, Samples, converted, usable
 from kmatrix.report.wording import counted
 
@@ -153,28 +154,31 @@ class _Reader:
         for (code, unit), rows in zip(self.units, _groups(np.asarray(metrics)), strict=True):
             values[rows] = converted(values[rows], unit, known[code].unit)
         groups = _groups(np.array([code for code, _ in self.units])[metrics])
+        parted = self._part_runs(np.asarray(boots), groups, lines)
         readings = {
-            metric: Readings(np.asarray(boots)[rows], values[rows])
-            for metric, rows in zip(known, groups, strict=True)
+            metric: Readings(parted[rows], values[rows]) for metric, rows in zip(known, groups, strict=True)
         }
-        self._look_for_another_run(np.asarray(boots), groups, lines)
         firsts = {metric: line for metric, _, line in self.metrics.values()}
         return Samples(list(self.boots), readings, list(self.cells), self.analysis, [], self.remarks, firsts)
 
-    def _look_for_another_run(self, boots: Integers, groups: list[Integers], lines: "array[int]") -> None:
-        """Rows that were appended without a header look just like further samples of the same boots."""
+    def _part_runs(self, boots: Integers, groups: list[Integers], lines: "array[int]") -> Integers:
+        """Each row's boot, with runs that were appended without a header told apart where that is sure."""
         known = list(self.boots)
         rounds = np.array([boot.round for boot in known])[boots]
         restarts = np.cumsum(np.diff(rounds, prepend=rounds[0]) < 0)
         for rows in groups:
             _, first, boot = np.unique(boots[rows], return_index=True, return_inverse=True)
             if len(again := rows[restarts[rows] != restarts[rows[first]][boot]]):
+                if parted := appended_runs([known[code] for code in boots.tolist()], groups):
+                    self.boots = {}
+                    return np.array([self.boots.setdefault(boot, len(self.boots)) for boot in parted])
                 self.remarks.append(
                     f"{self.path}, line {lines[again[0]]}: round {rounds[again[0]]} of "
                     f"{known[boots[again[0]]].cell} comes again after later rounds, and counts as the same "
                     "boot. If a separate run begins there, repeat the header above it"
                 )
-                return
+                break
+        return boots
 
     def _boot(self, host: str, number: str, kernel: str, variant: str, cpu: str = "") -> int:
         spelt = host, kernel, variant, cpu

@@ -236,3 +236,23 @@ def test_the_export_of_another_sweep_adds_its_boots(first, second, tmp_path):
     assert report(first, exported)["comparisons"] == report(first, other)["comparisons"]
     run(first, other, "-o", exported)
     assert "32 boots in 16 rounds (16 verified, 16 from a CSV" in words(other, exported)
+
+
+def test_a_run_appended_without_its_header_is_another_run(tmp_path):
+    a, b, joined = (tmp_path / f"{name}.csv" for name in ("a", "b", "joined"))
+    run(sweep(tmp_path / "a.bin"), "-o", a)
+    run(sweep(tmp_path / "b.bin", seed=2, rounds=5), "-o", b)
+    joined.write_text(a.read_text() + b.read_text().removeprefix(HEADER))
+    assert len(report(joined)["boots"]) == 26
+    assert report(joined)["comparisons"] == report(a, b)["comparisons"]
+
+
+@pytest.mark.parametrize(
+    "order", [lambda n, row: n % 3, lambda n, row: n * 37 % 96, lambda n, row: float(row.split(",")[-1])]
+)
+def test_one_run_in_another_order_stays_one_run(tmp_path, order):
+    path = tmp_path / "a.csv"
+    run(sweep(tmp_path / "a.bin"), "-o", path)
+    rows = sorted(enumerate(path.read_text().splitlines()[1:]), key=lambda item: order(*item))
+    path.write_text("\n".join([HEADER, *(row for _, row in rows)]))
+    assert len(report(path)["boots"]) == 16
