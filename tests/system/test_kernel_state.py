@@ -8,6 +8,9 @@ from tests.system.harness import STOCK, build, kmatrix
 LOOK = """
 echo @note state $(cat /proc/sys/vm/swappiness /proc/sys/vm/dirty_ratio /sys/class/net/lo/mtu; nproc)
 echo "@note huge $(cat /sys/kernel/mm/transparent_hugepage/enabled)"
+mount -t debugfs none /sys/kernel/debug
+cd /sys/kernel/debug/sched
+echo @note scheduler $(cat migration_cost_ns preempt; grep -o '[A-Z_]*WAKEUP_PREEMPTION' features)
 """
 MATRIX = f"""
 rounds = 1
@@ -27,6 +30,10 @@ echo 1000000 >/proc/sys/vm/dirty_bytes
 echo 0 >/sys/devices/system/cpu/cpu1/online
 echo madvise >/sys/kernel/mm/transparent_hugepage/enabled
 ip link set lo mtu 1500
+mount -t debugfs none /mnt
+echo 7 >/mnt/sched/migration_cost_ns
+echo full >/mnt/sched/preempt
+echo NO_WAKEUP_PREEMPTION >/mnt/sched/features
 {LOOK}'''
 [workload.lock]
 command = "echo 1 >/proc/sys/kernel/modules_disabled"
@@ -58,6 +65,8 @@ def test_parameters_that_the_kernel_does_not_know_are_named(boot):
 def test_what_a_workload_set_is_put_back(results):
     assert results["tune"].notes["state"] == "99 0 1500 1"
     assert results["tune"].notes["huge"] != results["first"].notes["huge"]
+    assert results["tune"].notes["scheduler"] == "7 none voluntary (full) NO_WAKEUP_PREEMPTION"
+    assert results["first"].notes["scheduler"] == "500000 none (voluntary) full WAKEUP_PREEMPTION"
     assert results["first"].notes["state"] == "7 20 65536 2"
     assert results["second"].notes == results["first"].notes
     assert [name for name, result in results.items() if "restored" in result.notes] == ["tune"]

@@ -1,5 +1,6 @@
 """What a workload can set in the kernel, and putting it back before the next."""
 
+import contextlib
 import glob
 import os
 import re
@@ -7,7 +8,11 @@ import stat
 
 from kmatrix.agent import sysfs
 from kmatrix.agent.sysfs import CPU
+from kmatrix.agent.workloads import libc
+from kmatrix.agent.workloads.system import PRIVATE
 
+# The scheduler's settings have been in debugfs since Linux 5.13. Its usual place is left to the workloads.
+_DEBUG = f"{PRIVATE}/debugfs"
 # In the order in which they are put back: a CPU's files come with the CPU, and huge pages move sysctls.
 _PLACES = (
     f"{CPU}/smt/control",
@@ -20,6 +25,11 @@ _PLACES = (
     f"{CPU}/cpu[0-9]*/power/pm_qos_resume_latency_us",
     "/sys/devices/system/clocksource/clocksource0/current_clocksource",
     "/sys/kernel/mm/**",
+    "/sys/kernel/rcu_*",
+    "/sys/devices/virtual/workqueue/cpumask",
+    f"{_DEBUG}/sched_features",
+    f"{_DEBUG}/sched/*",
+    f"{_DEBUG}/sched/numa_balancing/*",
     "/sys/module/*/parameters/*",
     "/sys/block/[!l]*/queue/*",
     "/sys/class/net/lo/flags",
@@ -41,6 +51,10 @@ class Tunables:
 
     def __init__(self, root: str = "") -> None:
         self._root = root
+        if not root:
+            with contextlib.suppress(OSError):  # a kernel can be built without it
+                os.makedirs(_DEBUG, exist_ok=True)
+                libc.mount("debugfs", _DEBUG, "debugfs")
         found = (path for place in _PLACES for path in glob.glob(glob.escape(root) + place, recursive=True))
         paths = [p for p in found if _is_setting(p) and not _NO_SETTINGS.fullmatch(p.removeprefix(root))]
         paths += [path for place in _WATCHED for path in glob.glob(glob.escape(root) + place)]
@@ -53,14 +67,24 @@ class Tunables:
         for _ in range(2):
             for path in left:
                 if sysfs.read(path) != (value := self._values[path]) and _is_setting(path):
-                    choice = re.search(r"\[(\S+)\]", value) if "/proc/" not in path else None
-                    sysfs.write(path, (choice[1] if choice else value) + "\n")
+                    for text in _to_write(path, value):
+                        sysfs.write(path, text + "\n")
             left = left and [path for path, value in self._values.items() if sysfs.read(path) != value]
         return list(map(self._name, changed)), list(map(self._name, left))
 
     def _name(self, path: str) -> str:
-        path = path.removeprefix(self._root)
+        path = path.removeprefix(self._root).replace(_DEBUG, "/sys/kernel/debug")
         return path.removeprefix("/proc/sys/").replace("/", ".") if path.startswith("/proc/sys/") else path
+
+
+def _to_write(path: str, value: str) -> list[str]:
+    """What makes the file read as `value` again."""
+    if path.endswith(("/sched/features", "/sched_features")):
+        now = sysfs.read(path).split()
+        return [feature for feature in value.split() if feature not in now]
+    chosen = r"\((\S+)\)" if path.endswith("/sched/preempt") else r"\[(\S+)\]"
+    choice = re.search(chosen, value) if "/proc/" not in path else None
+    return [choice[1] if choice else value]
 
 
 def _is_setting(path: str) -> bool:

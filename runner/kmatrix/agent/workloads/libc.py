@@ -7,17 +7,20 @@ MS_RDONLY, MS_REMOUNT, MS_BIND, MS_REC = 1, 32, 4096, 16384
 MNT_DETACH = 2
 PR_SET_CHILD_SUBREAPER = 36
 IPC_RMID = 0
+AF_NETLINK, SOCK_RAW = 16, 3
 
 _library = ctypes.CDLL(None, use_errno=True)
 
 
-def call(function: str, *arguments: str | int) -> None:
+def call(function: str, *arguments: str | int) -> int:
     """Raises OSError, which names the call."""
     converted = (os.fsencode(a) if isinstance(a, str) else ctypes.c_long(a) for a in arguments)
-    if getattr(_library, function)(*converted) < 0:
+    result: int = getattr(_library, function)(*converted)
+    if result < 0:
         number = ctypes.get_errno()
         words = [function, *(a for a in arguments if a and isinstance(a, str))]
         raise OSError(number, f"{' '.join(words)}: {os.strerror(number)}")
+    return result
 
 
 def mount(source: str, target: str, kind: str = "", flags: int = 0, options: str = "") -> None:

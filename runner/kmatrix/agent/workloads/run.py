@@ -64,6 +64,7 @@ def _site(workload: Workload, place: Place, undo: contextlib.ExitStack) -> Site:
     if workload.scratch:
         device, storage = _scratch(workload, place, loops)
     undo.enter_context(traces.host_name())
+    undo.enter_context(traces.queueing_disciplines())
     undo.enter_context(traces.loop_devices())
     undo.enter_context(traces.device_files())
     undo.callback(_unmount, _ROOT)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import stat
+import struct
 from collections.abc import Iterator
 
 from kmatrix.agent import sysfs
@@ -11,6 +12,8 @@ from kmatrix.agent.workloads.system import HOST_NAME
 
 _NAMES = ("/proc/sys/kernel/hostname", "/proc/sys/kernel/domainname")
 _SPARE_INODES = 4096
+_RTM_DELQDISC, _NLM_F_REQUEST, _LOOPBACK = 37, 1, 1
+_TC_H_ROOT, _TC_H_INGRESS = 0xFFFFFFFF, 0xFFFFFFF1
 
 
 @contextlib.contextmanager
@@ -56,6 +59,23 @@ def cgroups(root: str) -> Iterator[None]:
                         os.rmdir(group)
                 for controller in sysfs.read(control := f"{point}/cgroup.subtree_control").split():
                     sysfs.write(control, f"-{controller}")
+
+
+@contextlib.contextmanager
+def queueing_disciplines() -> Iterator[None]:
+    """Loopback has none of its own, and one such as netem would slow every workload that follows."""
+    try:
+        yield
+    finally:
+        # The socket module would ask more of the initramfs's Python.
+        with (
+            contextlib.suppress(OSError),
+            open(libc.call("socket", libc.AF_NETLINK, libc.SOCK_RAW, 0), "wb", buffering=0) as kernel,
+        ):
+            for parent in (_TC_H_ROOT, _TC_H_INGRESS):
+                request = struct.pack("=4xiIII", _LOOPBACK, 0, parent, 0)
+                header = struct.pack("=IHH8x", 16 + len(request), _RTM_DELQDISC, _NLM_F_REQUEST)
+                kernel.write(header + request)
 
 
 @contextlib.contextmanager
