@@ -35,7 +35,8 @@ def _proven(answer: Answer[Pair], results: Results) -> float:
     codes, pair = results.layout.cell_codes, answer.question
     before, after = (measure.values[measure.table.rows[codes[cell]]] for cell in (pair.baseline, pair.cell))
     # From no errors to some, or from some work to none, is more than any percentage, however much it varies.
-    appeared = not before.any() and after.all() and answer.size > estimate.rounding
+    often = 2 * int((after > 0).sum()) >= max(len(after), 3)
+    appeared = not before.any() and often and answer.size > estimate.rounding
     stopped = before.all() and not (after.all() if _is_speed(answer) else after.any())
     if appeared if measure.sign > 0 else stopped:
         return math.inf

@@ -101,3 +101,11 @@ def test_also_if_it_does_on_one_cpu_model_only(path, tmp_path):
 def test_a_negative_value_is_not_passed_over(path):
     sweep(path, rounds=4, change=yielding(by_cell([5.01] * 4, [5.01, 5.01, 5.01, -1])))
     assert warned(report(path), "negative", "6.1/on in round 4") and gate(path).status == 1
+
+
+@pytest.mark.parametrize(
+    ("errors", "status"), [([500, 3, 0, 20000, 7, 40], 1), ([500, 0] * 3, 1), ([0, 0, 9, 0, 0, 0], 0)]
+)
+def test_errors_that_appear_need_not_hit_every_boot(path, errors, status):
+    sweep(path, rounds=6, change=yielding(by_cell([0] * 6, errors), "errors"))
+    assert gate(path).status == status
