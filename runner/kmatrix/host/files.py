@@ -31,14 +31,14 @@ def replace_together(contents: Mapping[Path, Iterable[bytes]], mode: int | None 
             if path.is_block_device():
                 raise BadInput(f"{path} is a disk, not a file", "Name a file.")
             if _DESCRIPTOR.fullmatch(str(path)) or (path.exists() and not path.is_file()):
-                with _naming(path):
+                with naming(path):
                     descriptor = os.open(path, os.O_WRONLY | os.O_APPEND)
                 tidy.callback(os.close, descriptor)
                 _write(descriptor, chunks, path)
                 continue
             target = Path(os.path.realpath(path))
             partial = target.with_name(f".kmatrix-{os.urandom(6).hex()}.partial")
-            with _naming(path):
+            with naming(path):
                 descriptor = os.open(partial, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o666)
                 tidy.callback(partial.unlink, missing_ok=True)
                 tidy.callback(os.close, descriptor)
@@ -46,11 +46,11 @@ def replace_together(contents: Mapping[Path, Iterable[bytes]], mode: int | None 
                 if mode is not None:
                     os.fchmod(descriptor, mode)
             _write(descriptor, chunks, path)
-            with _naming(path):
+            with naming(path):
                 os.fsync(descriptor)
             written.append((path, partial, target))
         for path, partial, target in written:
-            with _naming(path):
+            with naming(path):
                 partial.replace(target)
                 flush(target.parent)
 
@@ -68,19 +68,19 @@ def create(path: Path, content: bytes) -> None:
 
 
 @contextlib.contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path | str) -> Iterator[None]:
     """An error of a descriptor has no name, and that of a temporary file means nothing to the user."""
     try:
         yield
     except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+        raise OSError(error.errno, error.strerror or str(error), str(path)) from None
 
 
 def _write(descriptor: int, chunks: Iterable[bytes], path: Path) -> None:
     # Making a chunk may fail too, and that is no fault of `path`.
     for chunk in chunks:
         rest = memoryview(chunk)
-        with _naming(path):
+        with naming(path):
             while rest:
                 rest = rest[os.write(descriptor, rest) :]
 

@@ -72,7 +72,13 @@ def write_report(results: Results, form: str, output: Path | None, everything: b
         files.replace(output, _chunks(_text(results, form, everything)))
     elif form == "text" and sys.stdout.isatty():
         show_text(outline(results, everything), sys.stdout)
+    elif isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
+        # With PYTHONUNBUFFERED, the text layer takes a write that was cut short for a whole one.
+        raw = getattr(sys.stdout.buffer, "raw", None) or sys.stdout.buffer
+        for chunk in _chunks(_text(results, form, everything)):
+            with files.naming("standard output"):
+                sys.stdout.flush()
+                while chunk:
+                    chunk = chunk[raw.write(chunk) :]
     else:
-        if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
-            sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
         sys.stdout.writelines(_text(results, form, everything))

@@ -13,7 +13,7 @@ from kmatrix.formats.plan import BOOT_LIMIT
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import REQUEUE, Assigned, Attempt, Ended, Extended, Record, Requeued, Started
 from kmatrix.formats.room import boot_size, journal_size
-from kmatrix.host import process
+from kmatrix.host import files, process
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.image.disk import SECTOR, megabytes
 from kmatrix.sweep.results import open_image
@@ -55,8 +55,7 @@ def extend(image: Path, rounds: int) -> Position:
         if record.rounds * len(journal.plan.cells) > BOOT_LIMIT:
             raise BadInput(f"a sweep can have {BOOT_LIMIT} boots at most", "Ask for fewer rounds.")
         extended = position.after(record)
-        _make_room(journal, image, extended)
-        journal.append(record)
+        _add(journal, image, [record], extended)
         return extended
 
 
@@ -67,9 +66,7 @@ def requeue(image: Path) -> int:
         records = [*_take_back(history), Requeued()]
         after = functools.reduce(Position.after, records, history.position)
         if count := after.remaining - history.position.remaining:
-            _make_room(journal, image, after)
-            for record in records:
-                journal.append(record)
+            _add(journal, image, records, after)
         return count
 
 
@@ -89,22 +86,34 @@ def _take_back(history: History) -> list[Record]:
     ]
 
 
+def _add(journal: Journal, image: Path, records: list[Record], after: Position) -> None:
+    with files.naming(image):
+        _make_room(journal, image, after)
+        for record in records:
+            journal.append(record)
+
+
 def _make_room(journal: Journal, image: Path, position: Position) -> None:
     workloads, descriptor = journal.plan.workloads, journal.descriptor
     wanted = megabytes(journal.end + journal_size(workloads, position.remaining))
     if wanted <= journal.size:
         return
     end, length = journal.start + journal.size, os.lseek(descriptor, 0, os.SEEK_END)
-    if not stat.S_ISREG(os.fstat(descriptor).st_mode):
+    if not (is_file := stat.S_ISREG(os.fstat(descriptor).st_mode)):
         wanted = min(wanted, length - journal.start)
         each = journal.end // position.finished if position.finished else boot_size(workloads)
         if wanted - journal.end < each * position.remaining:
             needed = words.size(journal.start + journal.end + each * position.remaining)
             raise BadInput(f"{image} is too small: that many boots need {needed}", "Ask for fewer rounds.")
     # Written, not left as a hole: a stick holds old data there, and `launch` needs real blocks.
-    for offset in range(end, journal.start + wanted, 1 << 20):
-        os.pwrite(descriptor, bytes(min(1 << 20, journal.start + wanted - offset)), offset)
-    os.fsync(descriptor)
+    try:
+        while left := journal.start + wanted - end:
+            end += os.pwrite(descriptor, bytes(min(1 << 20, left)), end)
+        os.fsync(descriptor)
+    except BaseException:
+        if is_file:
+            os.ftruncate(descriptor, length)
+        raise
     device = f"/proc/{os.getpid()}/fd/{descriptor}"
     resize = [
         "sfdisk",

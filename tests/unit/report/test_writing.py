@@ -57,3 +57,12 @@ def test_standard_output_by_its_name(samples, tmp_path):
         subprocess.run(command, stdout=log, check=True)
         log.seek(0)
         assert log.read().startswith("Findings")
+
+
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_redirected_report_that_is_cut_short_fails(samples, tmp_path, monkeypatch, unbuffered):
+    monkeypatch.setenv("PYTHONUNBUFFERED", unbuffered)
+    command = [Path(sys.executable).with_name("kmatrix"), "report", samples, "--format", "markdown"]
+    with (tmp_path / "log").open("w") as log, small_files():
+        done = subprocess.run(command, stdout=log, stderr=subprocess.PIPE, text=True, check=False)
+    assert (done.returncode, done.stderr) == (1, "kmatrix: standard output: File too large\n")

@@ -1,4 +1,5 @@
 import os
+import resource
 
 import pytest
 
@@ -45,6 +46,17 @@ def test_extend_adds_rounds_and_grows_the_image_for_them(machine):
     history = machine.power_on()
     assert finished(history) == every_boot(rounds=20)
     assert history.visits[: len(first)] == first
+
+
+def test_an_image_that_cannot_grow_is_named_and_left_as_it_was(machine, capsys):
+    before, limits = machine.path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + BLOCK, limits[1]))
+    try:
+        assert run("extend", machine.path, "--rounds", 4) == 1
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert f"{machine.path}: File too large" in capsys.readouterr().err
+    assert machine.path.read_bytes() == before
 
 
 def test_extend_refuses_past_the_limit(machine, capsys):
