@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from kmatrix.formats import words
+from kmatrix.formats import secrets, words
 
 _SAID = re.compile(rf"(?:^|\] ){words.PREFIX}(.*)")
 
@@ -19,19 +19,26 @@ def lines(qemu: subprocess.Popen[bytes], log: BinaryIO, patience: float) -> Iter
     neither silence nor a kernel that only repeats a complaint is waited for without end."""
     assert qemu.stdout
     rest, deadline = b"", time.monotonic() + patience
+
+    def logged(raw: bytes) -> str:
+        text = secrets.masked(raw.decode(errors="replace"))
+        log.write(text.encode() + b"\n")
+        log.flush()
+        return text.strip()
+
     while (left := deadline - time.monotonic()) > 0 and select.select([qemu.stdout], [], [], left)[0]:
         data = os.read(qemu.stdout.fileno(), 65536)
         if not data:
+            yield from map(logged, filter(None, [rest]))
             with contextlib.suppress(subprocess.TimeoutExpired):
                 qemu.wait(10)
             return
-        log.write(data)
-        log.flush()
         *whole, rest = (rest + data).split(b"\n")
-        for line in (raw.decode(errors="replace").strip() for raw in whole):
+        for line in list(map(logged, whole)):
             if said(line):
                 deadline = time.monotonic() + patience
             yield line
+    yield from map(logged, filter(None, [rest]))
     raise TimeoutError
 
 

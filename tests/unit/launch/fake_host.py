@@ -58,7 +58,7 @@ class FakeHost:
         for name in ("fsync", "fdatasync"):
             monkeypatch.setattr(os, name, self._sync)
         self.write({"proc/self/mountinfo": MOUNTS, "sys/kernel/kexec_loaded": 0, "run/systemd/system/x": ""})
-        self.write({f"proc/self/fdinfo/{number}": "pos:\t0\nmnt_id:\t28\n" for number in range(100)})
+        self._open_files_are_on(28)
         self.link("sys/class/ipmi/ipmi0/device/driver", "sys/bus/platform/drivers/ipmi_si")
         self.link(f"{SATA}/driver", "sys/bus/pci/drivers/ahci")
         self.device(ARRAY, "9:0")
@@ -106,7 +106,12 @@ class FakeHost:
     def mount(self, device, kind="ext4", options="rw"):
         """Puts the image on another file system than the root."""
         self.write({"proc/self/mountinfo": f"{MOUNTS}40 28 {device} / /srv rw - {kind} /dev/x {options}\n"})
-        self.write({f"proc/self/fdinfo/{number}": "mnt_id:\t40\n" for number in range(100)})
+        self._open_files_are_on(40)
+
+    def _open_files_are_on(self, mount):
+        """Every descriptor that the test may get, however many earlier tests have left open."""
+        numbers = range(max(map(int, os.listdir("/proc/self/fd"))) + 20)
+        self.write({f"proc/self/fdinfo/{number}": f"pos:\t0\nmnt_id:\t{mount}\n" for number in numbers})
 
     def build(self, cells=None, launcher_lacks=(), launcher_release="6.1.0-9-amd64", agent=1, **changes):
         parts = {4096: bzimage(launcher_release), 8192: b"initrd"}
