@@ -2,7 +2,7 @@
 
 import os
 
-from kmatrix.kernels.kbuild import jobs
+from kmatrix.kernels.build.kbuild import jobs
 from tests.bench.figures import Figure, cost
 from tests.system import harness
 

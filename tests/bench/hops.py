@@ -7,12 +7,12 @@ import statistics
 import time
 from dataclasses import replace
 
-from kmatrix.formats.history import read_history
 from kmatrix.formats.records import Ended
 from kmatrix.host import process
 from kmatrix.initramfs import archive
-from kmatrix.sweep.guest import Guest
-from kmatrix.sweep.results import load_history, open_image
+from kmatrix.results.history import read_history
+from kmatrix.results.opening import load_history, open_image
+from kmatrix.targets.qemu.guest import Guest
 from tests.bench.figures import Figure, median_wall
 from tests.system import harness
 from tests.system.debian_guest import make_guest
@@ -92,7 +92,11 @@ def _stages(image, lines):
     """Where a hop's time goes. The stages within the new kernel are by its own clock."""
     running, leaving = _times(lines, RUNNING), _times(lines, "kmatrix: boot ")
     uptimes = [_uptime(line, RUNNING) for _, line in lines if RUNNING in line]
-    inits = [_uptime(visit.arrived.log, "Run /init") for visit in load_history(image).visits if visit.arrived]
+    inits = [
+        _uptime(recorded.arrived.log, "Run /init")
+        for recorded in load_history(image).recorded_boots
+        if recorded.arrived
+    ]
     hops = [
         {
             "the empty workload and its records": leaving[n] - running[n - 1],
@@ -127,7 +131,7 @@ def _repeat_a_boot(image, until):
     """Fill the journal with copies of its first boot's records."""
     with open_image(image, write=True) as journal:
         history = read_history(journal)
-        position, real = history.position, history.visits[0]
+        position, real = history.position, history.recorded_boots[0]
         if position.pending:
             journal.append(Ended("ok"))
             position = position.after(Ended("ok"))

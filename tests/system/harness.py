@@ -9,8 +9,8 @@ import tempfile
 from pathlib import Path
 
 from kmatrix.host import process
-from kmatrix.sweep import console
-from kmatrix.sweep.guest import Guest
+from kmatrix.targets.qemu import console
+from kmatrix.targets.qemu.guest import Guest
 
 KMATRIX = Path(sys.executable).with_name("kmatrix")
 # Only a guest that is lost waits this long, so it can be ample even on a busy machine.

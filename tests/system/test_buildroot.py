@@ -9,8 +9,8 @@ from kmatrix.host import debian, process
 from kmatrix.initramfs import contract, newc
 from kmatrix.initramfs.custom import custom_rootfs
 from kmatrix.initramfs.debian import debian_rootfs
-from kmatrix.sweep.guest import Guest
-from kmatrix.sweep.results import load_history
+from kmatrix.results.opening import load_history
+from kmatrix.targets.qemu.guest import Guest
 from tests.system import harness
 
 MATRIX = """
@@ -77,12 +77,12 @@ def test_a_sweep_on_a_ready_cpio_measures_and_outlives_a_panic(tmp_path):
     assert all(boot["active"]["pti"] and boot["active"]["retpoline"] for boot in report["boots"])
     assert custom_rootfs(cpio).origin["name"] in harness.kmatrix("report", image).stdout
 
-    panicked, retried, last = load_history(image).visits
+    panicked, retried, last = load_history(image).recorded_boots
     assert "the kernel panicked" in panicked.ended.reason
     assert {panicked.attempt.call, retried.attempt.call} == {"kexec_file_load", "kexec_load"}
     assert last.attempt.source == retried.cell.name != last.cell.name
-    for visit in (retried, last):
-        syscall, packed = (each.result for each in visit.measured)
+    for recorded in (retried, last):
+        syscall, packed = (each.result for each in recorded.measured)
         assert (syscall.error, len(syscall.metrics)) == ("", 3)
         assert (packed.error, packed.output.strip()) == ("", "Hello, world!")
         assert packed.notes["storage"].startswith("ext4 on disk")

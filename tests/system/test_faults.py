@@ -11,8 +11,8 @@ from kmatrix.host import process
 from kmatrix.initramfs import newc
 from kmatrix.initramfs.debian import debian_rootfs
 from kmatrix.initramfs.files import File
-from kmatrix.sweep.guest import Guest
-from kmatrix.sweep.results import load_history, open_journal
+from kmatrix.results.opening import load_history, open_journal
+from kmatrix.targets.qemu.guest import Guest
 from tests.system.harness import SMALL, boot, build, kmatrix, report
 
 pytestmark = pytest.mark.slow
@@ -46,11 +46,11 @@ def run(image, status):
 
 
 def counted(history):
-    return sorted((v.attempt.round, v.cell.variant) for v in history.visits if v.status == "ok")
+    return sorted((v.attempt.round, v.cell.variant) for v in history.recorded_boots if v.status == "ok")
 
 
 def from_the_launcher(history, variant):
-    return [v for v in history.visits if v.cell.variant == variant and v.attempt.source == "launcher"]
+    return [v for v in history.recorded_boots if v.cell.variant == variant and v.attempt.source == "launcher"]
 
 
 def test_a_cell_that_panics_in_a_workload_is_set_aside_with_its_log_and_can_be_queued_again(tmp_path):
@@ -61,10 +61,10 @@ def test_a_cell_that_panics_in_a_workload_is_set_aside_with_its_log_and_can_be_q
     assert counted(history) == [(0, "good"), (1, "good")]
     assert "lts/bad never finished and was set aside" in said
     losses = from_the_launcher(history, "bad")
-    assert [visit.status for visit in losses] == ["failed"] * 5
-    for visit in losses:
-        assert visit.reason.startswith("the kernel panicked: sysrq triggered crash")
-        assert "sysrq: Trigger a crash" in visit.ended.log
+    assert [recorded.status for recorded in losses] == ["failed"] * 5
+    for recorded in losses:
+        assert recorded.reason.startswith("the kernel panicked: sysrq triggered crash")
+        assert "sysrq: Trigger a crash" in recorded.ended.log
 
     kmatrix("requeue", image)
     kmatrix("qemu", image, "--cpu=Haswell-v4", "--cpus=2")
@@ -75,7 +75,9 @@ def test_a_cell_that_panics_before_init_is_recorded_and_retried(tmp_path):
     image = build(tmp_path, matrix({"bad": EARLY_PANIC}))
     with boot(image, guest=ONE_CPU) as machine:
         machine.wait_for("retry 1")
-    assert load_history(image).visits[0].reason.startswith("the kernel panicked: No working init found")
+    assert (
+        load_history(image).recorded_boots[0].reason.startswith("the kernel panicked: No working init found")
+    )
 
 
 @pytest.mark.parametrize(
@@ -89,7 +91,7 @@ def test_the_watchdog_resets_a_cell_that_hangs(tmp_path, cmdline):
     with boot(image, guest=ONE_CPU) as machine:
         machine.wait_for("boot 1 of 1: lts/bad, round 1, retry 1")
     assert "resetting" not in machine.text
-    lost = load_history(image).visits[0]
+    lost = load_history(image).recorded_boots[0]
     assert lost.reason.startswith("the machine hung")
     assert len(lost.measured) == (cmdline == "faulty=1")
 
@@ -98,7 +100,7 @@ def test_an_agent_that_dies_resets_its_cell(tmp_path):
     image = build(tmp_path, matrix({"bad": "faulty=1"}, fault="killall -KILL python3"))
     with boot(image, guest=ONE_CPU) as machine:
         machine.wait_for("retry 1")
-    assert "the agent ended with status 137" in load_history(image).visits[0].log
+    assert "the agent ended with status 137" in load_history(image).recorded_boots[0].log
 
 
 def with_kexec(folder, trap):
@@ -121,7 +123,7 @@ def with_kexec(folder, trap):
 )
 def test_the_other_kexec_call_is_tried(tmp_path, trap, losses):
     history, _ = run(build(tmp_path, matrix({"a": "a=1"}, rounds=2), *with_kexec(tmp_path, trap)), status=0)
-    outcomes = [(visit.attempt.call, visit.status) for visit in history.visits]
+    outcomes = [(recorded.attempt.call, recorded.status) for recorded in history.recorded_boots]
     assert outcomes == [("kexec_load", "failed")] * losses + [("kexec_file_load", "ok")] * 2
 
 
@@ -162,7 +164,7 @@ def test_power_cuts_lose_no_finished_boot_and_count_none_twice(tmp_path, cuts):
             for _ in range(chance.randint(1, 6) if cut else 7):
                 machine.wait_for("kmatrix: ")
             time.sleep(chance.expovariate(8))
-        so_far = [visit for visit in load_history(image).visits if visit.status == "ok"]
+        so_far = [recorded for recorded in load_history(image).recorded_boots if recorded.status == "ok"]
         assert so_far[: len(kept)] == kept
         kept = so_far
         if cut % 3 == 0:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kmatrix.sweep.results import load_history
+from kmatrix.results.opening import load_history
 from tests.system.harness import STOCK, build, kmatrix
 
 LOOK = """
@@ -44,8 +44,8 @@ command = "echo 1 >/proc/sys/kernel/modules_disabled"
 def boot(tmp_path_factory):
     image = build(tmp_path_factory.mktemp("state"), MATRIX)
     kmatrix("qemu", image, "--cpu=Haswell-v4", status=1)
-    (visit,) = load_history(image).visits
-    return visit
+    (recorded,) = load_history(image).recorded_boots
+    return recorded
 
 
 @pytest.fixture

@@ -10,9 +10,9 @@ import pytest
 from kmatrix.formats.journal import SIGNATURE_AT
 from kmatrix.host import process
 from kmatrix.host.cache import file_digest
-from kmatrix.sweep import amend
-from kmatrix.sweep.guest import DISKS, Guest, attach
-from kmatrix.sweep.results import load_history, open_image
+from kmatrix.results import amend
+from kmatrix.results.opening import load_history, open_image
+from kmatrix.targets.qemu.guest import DISKS, Guest, attach
 from tests.system.harness import SMALL, STOCK, boot, build, kmatrix, report, sweep
 
 pytestmark = pytest.mark.slow
@@ -27,7 +27,7 @@ def one_boot(kernel, top="", machine=""):
 
 
 def statuses(image):
-    return [visit.status for visit in load_history(image).visits]
+    return [recorded.status for recorded in load_history(image).recorded_boots]
 
 
 def up_to_the_journal(image):
@@ -50,8 +50,8 @@ def test_a_larger_disk_of_any_kind_is_swept_and_no_other_is_written(tmp_path, fi
     before = file_digest(other), up_to_the_journal(image)
     with boot(image, *attach(other, "virtio", "other"), guest=Guest(firmware=firmware, disk=disk)) as machine:
         machine.wait_until_off()
-    (visit,) = load_history(image).visits
-    assert (visit.status, visit.facts.firmware, visit.facts.cpus_online) == ("ok", firmware, 2)
+    (recorded,) = load_history(image).recorded_boots
+    assert (recorded.status, recorded.facts.firmware, recorded.facts.cpus_online) == ("ok", firmware, 2)
     assert (file_digest(other), up_to_the_journal(image)) == before
 
 
@@ -136,7 +136,7 @@ microcode = "newer"
     # A guest cannot load microcode, so the CPU starts out with one of the two revisions.
     with boot(image, "-smp", "2,threads=2", guest=Guest(cpu=f"Haswell-v4,ucode-rev={0x28 << 32}")) as machine:
         assert machine.wait_until_off().count("the launcher of image") == 1
-    assert {(v.cell.variant, v.facts.cpus_online, v.reason) for v in load_history(image).visits} == {
+    assert {(v.cell.variant, v.facts.cpus_online, v.reason) for v in load_history(image).recorded_boots} == {
         ("nosmt", 1, ""),
         ("loaded", 2, ""),
         ("newer", 2, "the microcode revision is 0x28, not 0x29"),
@@ -151,7 +151,7 @@ def test_hosts_sweep_their_own_copies_and_are_reported_together(tmp_path):
     left = build(tmp_path, matrix)
     right = shutil.copy(left, tmp_path / "right.img")
     sweep(left, "--cpus=1", "--host=left")
-    assert {visit.attempt.source for visit in load_history(left).visits} == {"launcher"}
+    assert {recorded.attempt.source for recorded in load_history(left).recorded_boots} == {"launcher"}
 
     # The second copy moves to another machine after its first boot.
     with open_image(right, write=True) as journal:

@@ -9,7 +9,7 @@ import pytest
 
 from kmatrix.formats.journal import BLOCK
 from kmatrix.formats.records import Attempt
-from kmatrix.sweep.results import open_journal
+from kmatrix.results.opening import open_journal
 from tests.system.harness import STOCK, kmatrix, report, sweep
 
 pytestmark = pytest.mark.slow

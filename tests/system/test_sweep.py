@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from kmatrix.host.cache import file_digest
-from kmatrix.sweep.guest import Guest
+from kmatrix.targets.qemu.guest import Guest
 from tests.system.harness import KMATRIX, STOCK, boot, build, kmatrix, report, sweep
 
 TWO_KERNELS = f"""

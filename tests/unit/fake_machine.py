@@ -3,16 +3,15 @@
 import os
 from dataclasses import replace
 
-from kmatrix.agent.disks import Wanted
 from kmatrix.agent.machine import Refused
+from kmatrix.agent.machines.disks import Wanted
 from kmatrix.agent.sweep import Sweep
 from kmatrix.formats.blob import Blob
-from kmatrix.formats.facts import Facts
-from kmatrix.formats.history import read_history
 from kmatrix.formats.journal import Journal, frame
-from kmatrix.formats.plan import Boot, Cell, KernelInfo, Plan
-from kmatrix.formats.records import Measured
+from kmatrix.formats.plan import BootFiles, Cell, KernelInfo, Plan
+from kmatrix.formats.records import Facts, Measured
 from kmatrix.formats.workloads import Metric, Result, Workload
+from kmatrix.results.history import read_history
 
 
 class Leave(BaseException):
@@ -20,7 +19,7 @@ class Leave(BaseException):
 
 
 def make_cell(name, **changes):
-    boot = Boot(Blob(0, 0), (), f"cell={name}")
+    boot = BootFiles(Blob(0, 0), (), f"cell={name}")
     return replace(Cell("k", name, KernelInfo(f"6.1-{name}"), boot, parameters=(name,)), **changes)
 
 
@@ -99,7 +98,7 @@ class FakeMachine:
     def log(self):
         return f"log of {self.running}\n"
 
-    def last_words(self):
+    def crash_log(self):
         return ""
 
     def measure(self, plan, workload):
@@ -137,7 +136,7 @@ def refuse():
 
 def finished(history):
     """Each boot that counts, as often as it counts."""
-    return sorted((v.attempt.round, v.cell.variant) for v in history.visits if v.status != "failed")
+    return sorted((v.attempt.round, v.cell.variant) for v in history.recorded_boots if v.status != "failed")
 
 
 def every_boot(cells="abc", rounds=2):

@@ -12,8 +12,8 @@ import pytest
 from kmatrix.cli.main import main
 from kmatrix.formats import codec
 from kmatrix.formats.journal import BLOCK, frame
-from kmatrix.formats.launch import Ticket
-from kmatrix.sweep.results import load_history, open_journal
+from kmatrix.formats.launch import LaunchInfo
+from kmatrix.results.opening import load_history, open_journal
 
 GOLDEN = Path(__file__).parents[1] / "golden"
 SWEEPS = [
@@ -77,7 +77,7 @@ def test_every_kind_of_record_is_read_and_written_again_under_the_same_names(sto
 
 def test_the_ticket_keeps_the_names_that_the_old_agent_reads():
     old = (GOLDEN / "ticket.json").read_bytes()
-    assert cut_to(json.loads(codec.encode(codec.decode(Ticket, old))), json.loads(old)) == json.loads(old)
+    assert cut_to(json.loads(codec.encode(codec.decode(LaunchInfo, old))), json.loads(old)) == json.loads(old)
 
 
 @pytest.mark.parametrize(("name", "report", "samples"), SWEEPS)
@@ -126,16 +126,19 @@ def test_collecting_a_collected_folder_gives_the_same_files(stored, printed):
 
 def test_a_record_without_a_token_counts_only_where_no_damage_parts_it_from_its_attempt(stored):
     path = stored / "collected/journal.bin"
-    data, whole = path.read_bytes(), {visit.attempt.token: visit for visit in load_history(path).visits}
+    data, whole = (
+        path.read_bytes(),
+        {recorded.attempt.token: recorded for recorded in load_history(path).recorded_boots},
+    )
     for start in range(8 * BLOCK, 60 * BLOCK, BLOCK):
         path.write_bytes(data[:start] + bytes(3 * BLOCK) + data[start + 3 * BLOCK :])
         history = load_history(path)
-        counted = [visit for visit in history.visits if visit.status != "failed"]
-        assert all(visit == whole[visit.attempt.token] for visit in counted)
+        counted = [recorded for recorded in history.recorded_boots if recorded.status != "failed"]
+        assert all(recorded == whole[recorded.attempt.token] for recorded in counted)
         assert len(counted) + len(history.missing) == 9
 
 
 def test_the_parameters_that_x86_reads_apart_are_not_called_unknown(stored):
-    visits = load_history(stored / "collected").visits
-    assert 'Unknown kernel command line parameters "pti=on"' in visits[0].log
-    assert not any(visit.unknown_parameters for visit in visits)
+    recorded_boots = load_history(stored / "collected").recorded_boots
+    assert 'Unknown kernel command line parameters "pti=on"' in recorded_boots[0].log
+    assert not any(recorded.unknown_parameters for recorded in recorded_boots)

@@ -9,7 +9,10 @@ import pytest
 from kmatrix.host.resources import PACKAGE, resource
 from kmatrix.initramfs.agent_files import imported_modules, standard_modules
 
-STAGES = "formats agent host plan kernels packs initramfs image sweep launch report cli".split()  # noqa: SIM905
+STAGES = (
+    *("formats", "mitigations", "stats", "linux", "agent", "host", "plan", "kernels", "packs", "initramfs"),
+    *("results", "image", "targets", "report", "cli"),
+)
 
 
 def test_no_stage_imports_a_later_one():

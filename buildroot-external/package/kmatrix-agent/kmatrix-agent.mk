@@ -17,7 +17,7 @@ KMATRIX_AGENT_DESTINATION = $(TARGET_DIR)/usr/lib/kmatrix/kmatrix
 define KMATRIX_AGENT_INSTALL_TARGET_CMDS
 	rm -rf $(KMATRIX_AGENT_DESTINATION)
 	mkdir -p $(KMATRIX_AGENT_DESTINATION)
-	cp -r $(@D)/__init__.py $(@D)/agent $(@D)/formats $(KMATRIX_AGENT_DESTINATION)
+	cp -r $(@D)/__init__.py $(addprefix $(@D)/,formats mitigations linux agent) $(KMATRIX_AGENT_DESTINATION)
 	$(HOST_DIR)/bin/python3 -m compileall -q --invalidation-mode checked-hash \
 		-s $(TARGET_DIR) -p / $(KMATRIX_AGENT_DESTINATION)
 endef

@@ -1,9 +1,9 @@
 """When kexec would hand the next cell something that only a reset clears."""
 
-from kmatrix.agent import verify, x86
-from kmatrix.formats.facts import Facts
+from kmatrix.agent import verify
 from kmatrix.formats.plan import Cell, Plan
-from kmatrix.formats.records import Started
+from kmatrix.formats.records import Facts, Started
+from kmatrix.linux import x86
 
 
 def reason_to_reset(plan: Plan, start: Started, facts: Facts, outgoing: Cell, incoming: Cell) -> str:

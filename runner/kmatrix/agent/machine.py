@@ -2,9 +2,8 @@
 
 from typing import NoReturn, Protocol
 
-from kmatrix.formats.facts import Facts
 from kmatrix.formats.plan import Cell, Plan
-from kmatrix.formats.records import KexecCall, Measured
+from kmatrix.formats.records import Facts, KexecCall, Measured
 from kmatrix.formats.workloads import Workload
 
 
@@ -38,7 +37,7 @@ class Machine(Protocol):
     def log(self) -> str:
         """The kernel's messages since the last call."""
 
-    def last_words(self) -> str:
+    def crash_log(self) -> str:
         """What is left of the messages of the kernel that ran before the last reset."""
 
     def measure(self, plan: Plan, workload: Workload) -> Measured: ...

@@ -4,13 +4,13 @@ import os
 import sys
 from typing import NoReturn
 
-from kmatrix.agent import sysfs
-from kmatrix.agent.disks import Wanted
-from kmatrix.agent.linux import Linux
 from kmatrix.agent.machine import Stop
+from kmatrix.agent.machines.disks import Wanted
+from kmatrix.agent.machines.image import Linux
 from kmatrix.formats import codec, words
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.plan import STAMP, Stamp
+from kmatrix.linux import sysfs
 
 
 def main() -> NoReturn:
@@ -27,9 +27,9 @@ def main() -> NoReturn:
     )
     launcher = not wanted.token
     if "kmatrix.hosted" in parameters:
-        from kmatrix.agent.hosted.machine import Hosted
+        from kmatrix.agent.machines.launched import LaunchedMachine
 
-        machine: Linux = Hosted(stamp.settings, launcher=launcher)
+        machine: Linux = LaunchedMachine(stamp.settings, launcher=launcher)
     else:
         machine = Linux(stamp.settings, launcher=launcher)
     if launcher:

@@ -5,10 +5,10 @@ import hashlib
 from dataclasses import replace
 from typing import NoReturn
 
-from kmatrix.agent import evidence, fairness, verify
+from kmatrix.agent import fairness, verify
 from kmatrix.agent.machine import Machine, Refused, Stop
 from kmatrix.formats import words
-from kmatrix.formats.journal import BLOCK, Full, Journal
+from kmatrix.formats.journal import ARRIVAL_LOG, BLOCK, LATER_LOG, Full, Journal, shorten
 from kmatrix.formats.plan import Cell, memory_needed
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import (
@@ -22,7 +22,7 @@ from kmatrix.formats.records import (
     Started,
     Stopped,
 )
-from kmatrix.formats.room import ARRIVAL_LOG, LATER_LOG, shorten
+from kmatrix.mitigations import evidence
 
 IDLE_STARTS_TO_STOP = 5
 _OTHER_CALL: dict[KexecCall, KexecCall] = {"kexec_file_load": "kexec_load", "kexec_load": "kexec_file_load"}
@@ -38,7 +38,7 @@ class Sweep:
         try:
             if launcher:
                 self._launch()
-            self._visit()
+            self._recorded_boot()
         except Full:
             self._stop("the results partition is full. All earlier results are readable")
         except Stop as stop:
@@ -59,11 +59,11 @@ class Sweep:
     def _launch(self) -> NoReturn:
         """The launcher's part: account for what was lost, then start the next boot."""
         machine, lost = self.machine, self.position.pending
-        last_words = machine.last_words()
+        crash_log = machine.crash_log()
         if lost:
             machine.say(f"the attempt to boot {self.plan.cells[lost.cell].name} was lost")
             self._record(
-                Ended("failed", _loss(lost, last_words), shorten(last_words, LATER_LOG), machine.now())
+                Ended("failed", _loss(lost, crash_log), shorten(crash_log, LATER_LOG), machine.now())
             )
         self._next_boot()
         if self.position.progress.idle_starts >= IDLE_STARTS_TO_STOP:
@@ -101,7 +101,7 @@ class Sweep:
                 self._record(Ended("failed", str(refusal), shorten(machine.log(), LATER_LOG), machine.now()))
                 call = _OTHER_CALL[call]
 
-    def _visit(self) -> NoReturn:
+    def _recorded_boot(self) -> NoReturn:
         """A cell's part: prove what it is, measure, and hand over."""
         machine, plan, attempt = self.machine, self.plan, self.position.pending
         assert attempt
@@ -203,8 +203,8 @@ def _heading(position: Position, number: int, cell: Cell) -> str:
     return heading
 
 
-def _loss(attempt: Attempt, last_words: str) -> str:
-    _, panicked, cause = last_words.rpartition("Kernel panic - not syncing: ")
+def _loss(attempt: Attempt, crash_log: str) -> str:
+    _, panicked, cause = crash_log.rpartition("Kernel panic - not syncing: ")
     cause = cause.partition("\n")[0][:200]
     fate = f"the kernel panicked: {cause}" if panicked else "the machine hung, reset or lost power"
     return f"{fate} (entered from {attempt.source} by {attempt.call})"

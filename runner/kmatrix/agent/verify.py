@@ -2,11 +2,11 @@
 
 import re
 
-from kmatrix.agent import evidence, x86
-from kmatrix.formats.facts import Facts
 from kmatrix.formats.mitigations import State
 from kmatrix.formats.plan import Cell, Plan
-from kmatrix.formats.records import Started
+from kmatrix.formats.records import Facts, Started
+from kmatrix.linux import x86
+from kmatrix.mitigations import evidence
 
 _CPU_LIMITS = ("maxcpus=", "nr_cpus=", "possible_cpus=", "nosmp", "nosmt")
 _INTEGER = re.compile(r"-?(0[xX][0-9a-fA-F]+|0[0-7]*|[1-9]\d*)")
@@ -15,7 +15,7 @@ _INTEGER = re.compile(r"-?(0[xX][0-9a-fA-F]+|0[0-7]*|[1-9]\d*)")
 def problems(plan: Plan, cell: Cell, start: Started, facts: Facts, states: dict[str, State]) -> list[str]:
     return [
         *_identity(cell, facts),
-        *evidence.unmet(cell.wishes, states, plan.rules),
+        *evidence.unmet(cell.choices, states, plan.rules),
         *evidence.msr_problems(states, facts),
         *_microcode(cell, start, facts),
         *_settings(plan, cell, start, facts),

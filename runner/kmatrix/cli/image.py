@@ -37,8 +37,8 @@ def add_commands(commands: Commands) -> None:
 def _build(options: argparse.Namespace) -> int:
     from kmatrix.image.build import build_image
     from kmatrix.plan.load import load_matrix
-    from kmatrix.sweep import amend
-    from kmatrix.sweep.results import open_journal
+    from kmatrix.results import amend
+    from kmatrix.results.opening import open_journal
 
     matrix = load_matrix(options.matrix)
     if options.host:
@@ -51,7 +51,7 @@ def _build(options: argparse.Namespace) -> int:
 
 
 def _write(options: argparse.Namespace) -> int:
-    from kmatrix.sweep.write import write_image
+    from kmatrix.targets.stick.write import write_image
 
     write_image(
         options.image, options.device, host=options.host, confirmed=options.yes, discard=options.force
@@ -60,17 +60,17 @@ def _write(options: argparse.Namespace) -> int:
 
 
 def _collect(options: argparse.Namespace) -> int:
-    from kmatrix.sweep.collect import collect
+    from kmatrix.results.collect import collect
 
     history = collect(options.source, options.output)
     for remark in history.remarks():
         warn(remark)
-    say(f"Collected {len(history.visits)} attempts into {options.output}")
+    say(f"Collected {len(history.recorded_boots)} attempts into {options.output}")
     return 0
 
 
 def _extend(options: argparse.Namespace) -> int:
-    from kmatrix.sweep.amend import extend
+    from kmatrix.results.amend import extend
 
     position = extend(options.image, options.rounds)
     say(f"There are {position.progress.rounds} rounds now, with {position.remaining} boots to go.")
@@ -78,7 +78,7 @@ def _extend(options: argparse.Namespace) -> int:
 
 
 def _requeue(options: argparse.Namespace) -> int:
-    from kmatrix.sweep.amend import requeue
+    from kmatrix.results.amend import requeue
 
     count = requeue(options.image)
     say(

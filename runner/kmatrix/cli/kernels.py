@@ -42,8 +42,8 @@ def _days(text: str) -> float:
 
 
 def _deb(options: argparse.Namespace) -> int:
-    from kmatrix.kernels.packages import publish
-    from kmatrix.kernels.repository import KEY_FILE
+    from kmatrix.kernels.packages.publishing import publish
+    from kmatrix.kernels.packages.repository import KEY_FILE
     from kmatrix.plan.load import load_matrix
 
     packages = publish(load_matrix(options.matrix), options.output, options.sign)
@@ -85,17 +85,17 @@ def _prune(options: argparse.Namespace) -> int:
 
 
 def _explain(options: argparse.Namespace) -> int:
-    from kmatrix.kernels import misses
-    from kmatrix.kernels.builds import configured
+    from kmatrix.kernels.build import cache_diff
+    from kmatrix.kernels.build.builds import configured
     from kmatrix.plan.load import load_matrix
 
     with configured(load_matrix(options.matrix)) as jobs:
         for job in jobs.values():
-            reasons = misses.differences(job.name, job.manifest)
+            reasons = cache_diff.differences(job.name, job.manifest)
             if reasons is None:
                 verdict = "would be compiled. The cache holds no kernel yet."
             elif reasons:
-                verdict = f"would be compiled. {misses.summary(reasons, limit=40)}"
+                verdict = f"would be compiled. {cache_diff.summary(reasons, limit=40)}"
             else:
                 verdict = f"is cached as kernels/{cache.key(job.manifest)}"
             print(printable(masked(f"{job.name} {verdict}")))

@@ -8,7 +8,7 @@ from pathlib import Path
 from kmatrix.cli.command import Commands, command, positive
 from kmatrix.host.console import say
 from kmatrix.host.errors import BadInput
-from kmatrix.launch.terms import Terms
+from kmatrix.targets.launch.limits import Limits
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,6}(?:\.\d+)?) *(min|[smhd]) *"
@@ -29,7 +29,7 @@ def add_commands(commands: Commands) -> None:
     either.add_argument("--rehearse", action="store_true", help="run one boot of the sweep, and come back")
     about = "after a panic, a hang or a needed reset, launch again by itself, at most N times"
     either.add_argument("--resume", type=positive, default=0, metavar="N", help=about)
-    about = f"how long the host stays up before each resume (default: {Terms.pause // 60}m)"
+    about = f"how long the host stays up before each resume (default: {Limits.pause // 60}m)"
     parser.add_argument("--resume-after", type=duration, metavar="DURATION", help=about)
     parser.add_argument("--without-watchdog", action="store_true", help="go on even if a hang would last")
 
@@ -44,23 +44,29 @@ def duration(text: str) -> int:
 
 
 def _launch(options: argparse.Namespace) -> int:
-    from kmatrix.launch import standing
-    from kmatrix.launch.start import launch
-    from kmatrix.launch.system import System
+    from kmatrix.targets.launch import resume_order
+    from kmatrix.targets.launch.start import launch
+    from kmatrix.targets.launch.system import HostSystem
 
     if options.cancel:
         if options.dry_run:
             raise BadInput("--cancel has no dry run")
-        say("The sweep will not resume by itself." if standing.cancel(System()) else "No resume was due.")
+        say(
+            "The sweep will not resume by itself."
+            if resume_order.cancel(HostSystem())
+            else "No resume was due."
+        )
         return 0
     if options.resume_after and not options.resume:
         raise BadInput("--resume-after needs --resume", "Add --resume N.")
-    terms = Terms(
+    limits = Limits(
         deadline=options.deadline and time.time() + options.deadline,
         resumes=options.resume,
-        pause=options.resume_after or Terms.pause,
+        pause=options.resume_after or Limits.pause,
         rehearsal=options.rehearse,
         without_watchdog=options.without_watchdog,
     )
-    launch(System(), options.image, terms, host=options.host, confirmed=options.yes, dry_run=options.dry_run)
+    launch(
+        HostSystem(), options.image, limits, host=options.host, confirmed=options.yes, dry_run=options.dry_run
+    )
     return 0

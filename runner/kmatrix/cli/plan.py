@@ -13,8 +13,8 @@ from kmatrix.host.console import printable, say
 from kmatrix.host.errors import BadInput
 
 if TYPE_CHECKING:
-    from kmatrix.formats.facts import Facts
     from kmatrix.formats.mitigations import State
+    from kmatrix.formats.records import Facts
     from kmatrix.plan.table import Table
 
 
@@ -44,10 +44,10 @@ def _plan(options: argparse.Namespace) -> int:
 
 
 def _here(table: "Table") -> tuple["Facts", dict[str, "State"]]:
-    from kmatrix.agent.evidence import read_states
-    from kmatrix.agent.facts import read_facts
-    from kmatrix.kernels.config import read_config
-    from kmatrix.kernels.ready_made import running_config
+    from kmatrix.kernels.config.dotconfig import read_config
+    from kmatrix.kernels.prebuilt.ready_made import running_config
+    from kmatrix.linux.facts import read_facts
+    from kmatrix.mitigations.evidence import read_states
     from kmatrix.plan.switches import rules
 
     facts = read_facts()
@@ -56,7 +56,7 @@ def _here(table: "Table") -> tuple["Facts", dict[str, "State"]]:
 
 
 def _mitigations(options: argparse.Namespace) -> int:
-    from kmatrix.agent.evidence import describe
+    from kmatrix.mitigations.evidence import describe
     from kmatrix.plan.load import load_matrix
     from kmatrix.plan.table import Row, load_table
 

@@ -9,7 +9,7 @@ from pathlib import Path
 from kmatrix.cli.command import Commands, command, positive
 from kmatrix.host.console import printable, say, warn
 from kmatrix.host.resources import resource
-from kmatrix.sweep.guest import DISKS, EMULATED_CPU
+from kmatrix.targets.qemu.guest import DISKS, EMULATED_CPU
 
 
 def add_commands(commands: Commands) -> None:
@@ -46,15 +46,16 @@ def _qemu(options: argparse.Namespace) -> int:
 
 
 def _sweep(image: Path, options: argparse.Namespace, *, dry_run: bool = False) -> int:
-    from kmatrix.formats.history import read_history
-    from kmatrix.sweep import amend, qemu
-    from kmatrix.sweep.outcome import shortcomings
-    from kmatrix.sweep.results import open_image
+    from kmatrix.results import amend
+    from kmatrix.results.history import read_history
+    from kmatrix.results.opening import open_image
+    from kmatrix.results.outcome import shortcomings
+    from kmatrix.targets.qemu import running
 
     with open_image(image, write=not dry_run) as journal:
         position = journal.replay()
         if position.next_boot() or dry_run:
-            guest = qemu.guest_for(journal, cpu=options.cpu, cpus=options.cpus, memory=options.memory)
+            guest = running.guest_for(journal, cpu=options.cpu, cpus=options.cpus, memory=options.memory)
             arguments = replace(guest, firmware=options.firmware, disk=options.disk).command(image)
             if dry_run:
                 print(printable(shlex.join(arguments)))
@@ -63,8 +64,8 @@ def _sweep(image: Path, options: argparse.Namespace, *, dry_run: bool = False) -
             if options.host or fresh:
                 amend.assign(journal, options.host or journal.plan.hosts[0])
             say("Sweeping on KVM" if guest.cpu == "host" else f"Sweeping on an emulated {guest.cpu}")
-            qemu.run_guest(
-                arguments, qemu.console_log(image), options.patience or qemu.patience_for(journal.plan)
+            running.run_guest(
+                arguments, running.console_log(image), options.patience or running.patience_for(journal.plan)
             )
         else:
             say(f"The sweep in {image} is complete. `kmatrix extend` adds rounds.")
@@ -79,7 +80,7 @@ def _smoke(options: argparse.Namespace) -> int:
     from kmatrix.image.build import build_image
     from kmatrix.image.output import holds_results
     from kmatrix.plan.load import load_matrix
-    from kmatrix.sweep.qemu import console_log, console_port
+    from kmatrix.targets.qemu.running import console_log, console_port
 
     matrix = load_matrix(options.matrix or resource("examples/smoke.toml"))
     console_port(matrix.settings)
@@ -98,7 +99,7 @@ def _smoke(options: argparse.Namespace) -> int:
 
 
 def _doctor(options: argparse.Namespace) -> int:
-    from kmatrix.sweep.doctor import examine, render
+    from kmatrix.targets.doctor import examine, render
 
     sections = examine()
     print(printable(render(sections)))

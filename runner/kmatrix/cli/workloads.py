@@ -36,7 +36,7 @@ def add_commands(commands: Commands) -> None:
 
 def _try(options: argparse.Namespace) -> int:
     from kmatrix.plan.single import single_workload
-    from kmatrix.sweep.trial import try_workload
+    from kmatrix.targets.local.trial import try_workload
 
     spec = single_workload(
         options.workload, options.quick, options.matrix, tuple(options.set), options.metrics

@@ -5,15 +5,17 @@ import os
 import struct
 import typing
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from kmatrix.formats import codec, names
 from kmatrix.formats.plan import Plan
 from kmatrix.formats.progress import Position, fits
 from kmatrix.formats.records import Attempt, Record
+from kmatrix.formats.workloads import Workload
 
 VERSION = 1
+SECTOR, MEGABYTE = 512, 1 << 20
 PARTITION_TYPE = 0xDA  # "non-FS data"
 SIGNATURE_AT = 440  # the four bytes of the first sector that tell one copy of an image from another
 # A record starts on a block of its own, so that no torn write on a 4 KiB sector harms its neighbour.
@@ -58,6 +60,10 @@ class Entry:
 
 def blocks(size: int) -> int:
     return size + -size % BLOCK
+
+
+def megabytes(size: int) -> int:
+    return size + -size % MEGABYTE
 
 
 def frame(record: Record) -> bytes:
@@ -211,3 +217,26 @@ def _locate(descriptor: int, length: int) -> tuple[int, int]:
         if any(head.startswith(MAGIC, at) for at in range(0, len(head), BLOCK)):
             return start, size
     raise Missing("it holds no kmatrix journal")
+
+
+# In characters: the log up to a cell's arrival, and each later piece of it.
+ARRIVAL_LOG = 160_000
+LATER_LOG = 24_000
+
+
+def shorten(log: str, limit: int) -> str:
+    """The start and the end of `log`. Both tell more than its middle."""
+    if len(log) <= limit:
+        return log
+    return f"{log[: limit // 3]}\n[{len(log) - limit} characters left out]\n{log[-(limit - limit // 3) :]}"
+
+
+def boot_size(workloads: Iterable[Workload]) -> int:
+    """An ample allowance in bytes, with every log at its limit."""
+    results = sum(blocks(workload.record_size + LATER_LOG) + BLOCK for workload in workloads)
+    return blocks(ARRIVAL_LOG) + results + 10 * BLOCK
+
+
+def journal_size(workloads: Iterable[Workload], boots: int) -> int:
+    """With room for the losses of a few cells. Most boots take far less than their allowance."""
+    return (boots + 24) * boot_size(workloads)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 # On, off, or a named mode in the kernel's own word.
-Wish = bool | str
+Choice = bool | str
 # The wish that stands for every mitigation, and the mode that leaves one to the kernel.
 ALL = "mitigations"
 AUTO = "auto"
@@ -39,7 +39,7 @@ class Rule:
     flags: tuple[str, ...] = ()
     symbols: tuple[str, ...] = ()
     readings: tuple[Reading, ...] = ()
-    blanket: bool = False
+    part_of_all: bool = False
     brings: tuple[str, ...] = ()
     note: str = ""
 

@@ -24,17 +24,17 @@ KEYS = {
         "id seed rounds cells workloads rules analysis settings hosts quick launcher scratch rootfs matrix "
         "kmatrix agent"
     ),
-    "Cell": "kernel variant info boot parameters wishes sysctls microcode watchdogs five_level",
+    "Cell": "kernel variant info boot parameters wishes=choices sysctls microcode watchdogs five_level",
     "KernelInfo": "release version compiler image_sha256 config_sha256 options origin compiled",
-    "Boot": "kernel initrd cmdline lacks",
+    "BootFiles": "kernel initrd cmdline lacks",
     "Blob": "offset size crc32",
     "Workload": (
         "name timeout record_size memory scratch pack steps parameters metrics closed user cache packages "
         "files_digest pack_digest"
     ),
     "Steps": "command setup ready before after teardown warmup repeat",
-    "Declared": "unit better pattern",
-    "Rule": "name file parts flags symbols readings blanket brings note",
+    "Declared": "unit better pattern control",
+    "Rule": "name file parts flags symbols readings blanket=part_of_all brings note",
     "Reading": "text status mode vulnerable",
     "Analysis": "baseline control margin primary axes split",
     "Split": "method full bare parts",
@@ -61,9 +61,9 @@ KEYS = {
     "Extended": "rounds",
     "Requeued": "",
     "Assigned": "host",
-    # In an initrd. An image's own agent reads the ticket that a later `launch` writes.
+    # In an initrd. An image's own agent reads the LaunchInfo that a later `launch` writes.
     "Stamp": "id settings",
-    "Ticket": "site mark writable parameters deadline rehearsal without_watchdog",
-    "Site": "size extents array",
+    "LaunchInfo": "site mark writable parameters deadline rehearsal without_watchdog",
+    "Location": "size extents array",
     "Proof": "areas digest",
 }

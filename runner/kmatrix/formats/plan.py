@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from kmatrix.formats.blob import Blob
-from kmatrix.formats.mitigations import Rule, Wish
+from kmatrix.formats.mitigations import Choice, Rule
 from kmatrix.formats.workloads import Workload
 
 BOOT_LIMIT = 100_000
@@ -31,7 +31,7 @@ class KernelInfo:
 
 
 @dataclass(frozen=True)
-class Boot:
+class BootFiles:
     """What kexec is given. The parts of `initrd` are joined in order.
 
     `lacks` names the drivers for a host's disks that the kernel is known not to have.
@@ -55,9 +55,9 @@ class Cell:
     kernel: str
     variant: str
     info: KernelInfo
-    boot: Boot
+    boot: BootFiles
     parameters: tuple[str, ...] = ()
-    wishes: dict[str, Wish] = field(default_factory=dict)
+    choices: dict[str, Choice] = field(default_factory=dict)
     sysctls: dict[str, str] = field(default_factory=dict)
     microcode: dict[str, tuple[int, ...]] = field(default_factory=dict)
     watchdogs: tuple[str, ...] = ()
@@ -90,7 +90,7 @@ class Analysis:
     control: str = ""
     margin: float = 0.01
     primary: tuple[str, ...] = ()
-    axes: dict[str, dict[str, Wish]] = field(default_factory=dict)
+    axes: dict[str, dict[str, Choice]] = field(default_factory=dict)
     split: Split | None = None
 
 
@@ -125,7 +125,7 @@ class Plan:
     settings: Settings = Settings()
     hosts: tuple[str, ...] = ()
     quick: bool = False
-    launcher: Boot | None = None
+    launcher: BootFiles | None = None
     scratch: Blob | None = None
     rootfs: dict[str, str] = field(default_factory=dict)
     matrix: str = ""

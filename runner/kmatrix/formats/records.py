@@ -3,10 +3,47 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-from kmatrix.formats.facts import Facts
 from kmatrix.formats.mitigations import State
 from kmatrix.formats.plan import Plan
 from kmatrix.formats.workloads import Result
+
+
+@dataclass(frozen=True)
+class Facts:
+    """`vulnerabilities` is the sysfs folder by file name. `msrs` holds those that could be read.
+
+    `sysctls_taken` names those whose value the kernel accepted. `handed_to_init` names the boot parameters
+    that it passed on to user space.
+    """
+
+    release: str
+    version: str = ""
+    compiler: str = ""
+    cmdline: str = ""
+    config_sha256: str = ""
+    cpu_model: str = ""
+    cpu_vendor: str = ""
+    cpu_signature: str = ""
+    cpu_flags: tuple[str, ...] = ()
+    cpu_bugs: tuple[str, ...] = ()
+    cpus_online: int = 0
+    cpus_present: int = 0
+    microcode: str = ""
+    memory: int = 0
+    virtual: bool = False
+    firmware: str = ""
+    vulnerabilities: dict[str, str] = field(default_factory=dict)
+    smt_control: str = ""
+    smt_active: bool | None = None
+    clocksource: str = ""
+    governor: str = ""
+    turbo: bool | None = None
+    watchdog: str = ""
+    msrs: dict[str, int] = field(default_factory=dict)
+    sysctls: dict[str, str] = field(default_factory=dict)
+    sysctls_taken: tuple[str, ...] = ()
+    handed_to_init: tuple[str, ...] = ()
+
 
 Status = Literal["ok", "unverified", "failed"]
 KexecCall = Literal["kexec_file_load", "kexec_load"]

@@ -13,11 +13,15 @@ WORK = "/tmp/work"
 
 @dataclass(frozen=True)
 class Declared:
-    """A metric that a workload has to yield. `pattern` takes it, and perhaps its unit, from the output."""
+    """A metric that a workload has to yield. `pattern` takes it, and perhaps its unit, from the output.
+
+    A `control` is one that no kernel should change. It is None in a plan from before there was the flag.
+    """
 
     unit: str
     better: Better
     pattern: str = ""
+    control: bool | None = None
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
-from kmatrix.host import annex
+from kmatrix.host import relocation
 from kmatrix.host.console import say
 from kmatrix.host.errors import Failure
 from kmatrix.host.files import remove_tree
@@ -99,10 +99,10 @@ def workspace(kind: str, manifest: Manifest) -> Iterator[Path]:
 
 
 def _folder(kind: str) -> Path:
-    if kind not in annex.KINDS or not annex.needed(root()):
+    if kind not in relocation.KINDS or not relocation.needed(root()):
         return root() / kind
     with locked(root() / "annex"):
-        return annex.attach(root()) / kind
+        return relocation.attach(root()) / kind
 
 
 @functools.cache

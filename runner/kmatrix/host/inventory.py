@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kmatrix.host import annex, cache
+from kmatrix.host import cache, relocation
 from kmatrix.host.files import remove_tree
 
 _KEY = "[0-9a-f]{16}"
@@ -23,7 +23,7 @@ _UNLOCKED = re.compile(
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """`used` is when a run last needed it."""
 
     path: Path
@@ -56,14 +56,14 @@ class Entry:
         return total
 
 
-def entries(kind: str = "*") -> list[Entry]:
+def entries(kind: str = "*") -> list[CacheEntry]:
     """Only what kmatrix made."""
     found = []
-    for top in filter(None, (cache.root(), annex.find(cache.root()))):
+    for top in filter(None, (cache.root(), relocation.find(cache.root()))):
         for path in top.glob(f"{kind}/*/"):
             with contextlib.suppress(FileNotFoundError, PermissionError):
                 if _ours(path):
-                    found.append(Entry(path, path.stat().st_mtime, _manifest(path)))
+                    found.append(CacheEntry(path, path.stat().st_mtime, _manifest(path)))
     return sorted(found, key=lambda entry: entry.label)
 
 
@@ -90,7 +90,7 @@ def _manifest(path: Path) -> cache.Manifest:
     return manifest if isinstance(manifest, dict) else {}
 
 
-def remove(doomed: Iterable[Entry]) -> None:
+def remove(doomed: Iterable[CacheEntry]) -> None:
     """Call it inside `cache.alone`."""
     for entry in doomed:
         # Renamed first, so that half of an entry is never taken for the whole.

@@ -9,10 +9,8 @@ from pathlib import Path
 
 from kmatrix import __version__
 from kmatrix.formats import words
-from kmatrix.formats.journal import frame
-from kmatrix.formats.launch import lacking
-from kmatrix.formats.plan import Boot, Cell, Plan, Stamp
-from kmatrix.formats.room import journal_size
+from kmatrix.formats.journal import frame, journal_size
+from kmatrix.formats.plan import BootFiles, Cell, Plan, Stamp
 from kmatrix.host.console import say
 from kmatrix.host.errors import blame
 from kmatrix.image import cells, grub, requirements
@@ -24,10 +22,11 @@ from kmatrix.initramfs.custom import custom_rootfs
 from kmatrix.initramfs.debian import debian_rootfs
 from kmatrix.initramfs.microcode import Microcode, early_microcode
 from kmatrix.initramfs.programs import check_programs
-from kmatrix.kernels.config import read_config
+from kmatrix.kernels.config.dotconfig import read_config
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.obtain import obtain
-from kmatrix.kernels.ready_made import ready_made
+from kmatrix.kernels.prebuilt.ready_made import ready_made
+from kmatrix.linux.drivers import lacking
 from kmatrix.packs.pack import compression_for, squashed
 from kmatrix.packs.prepare import Parts, gather
 from kmatrix.plan import model, switches
@@ -66,11 +65,11 @@ def build_image(matrix: model.Matrix, path: Path, *, cpio: Path | None = None, f
         fat = grub.boot_partition(Path(folder), launcher.image, initrd, cmdline, stamp.settings.console)
         disk = Disk(file, fat)
 
-        def store(kernel: Kernel, early: Microcode | None = None) -> Boot:
+        def store(kernel: Kernel, early: Microcode | None = None) -> BootFiles:
             config = _config(kernel)
             parts = [*([early.cpio] if early else []), *initrds.parts(kernel, config)]
             lacks = lacking(config, modular=bool(kernel.modules))
-            return Boot(disk.add(kernel.image), tuple(map(disk.add, parts)), "", lacks=lacks)
+            return BootFiles(disk.add(kernel.image), tuple(map(disk.add, parts)), "", lacks=lacks)
 
         planned, shared = [], {}
         for cell in matrix.cells:
@@ -127,7 +126,7 @@ def _check_kernels(kernels: Mapping[str, Kernel], gathered: Sequence[Parts]) -> 
     return compression_for({name: _config(kernel) for name, kernel in kernels.items()})
 
 
-def _kernel_part(matrix: model.Matrix, cell: model.Cell, kernel: Kernel, boot: Boot) -> Cell:
+def _kernel_part(matrix: model.Matrix, cell: model.MatrixCell, kernel: Kernel, boot: BootFiles) -> Cell:
     """What the plan says of a cell that holds for every variant of its kernel."""
     config = _config(kernel)
     return Cell(
@@ -140,7 +139,9 @@ def _kernel_part(matrix: model.Matrix, cell: model.Cell, kernel: Kernel, boot: B
     )
 
 
-def _with_variant(shared: Cell, matrix: model.Matrix, cell: model.Cell, kernel: Kernel, stamp: Stamp) -> Cell:
+def _with_variant(
+    shared: Cell, matrix: model.Matrix, cell: model.MatrixCell, kernel: Kernel, stamp: Stamp
+) -> Cell:
     variant = cell.variant
     with blame(cell.name):
         parameters = switches.parameters_for(variant, matrix.table, _config(kernel), kernel.cmdline)
@@ -149,7 +150,7 @@ def _with_variant(shared: Cell, matrix: model.Matrix, cell: model.Cell, kernel: 
         variant=variant.name,
         boot=replace(shared.boot, cmdline=cell_cmdline(cell.name, parameters, stamp.id, stamp.settings)),
         parameters=parameters,
-        wishes=variant.wishes,
+        choices=variant.choices,
         sysctls=variant.sysctls,
     )
 

@@ -3,11 +3,11 @@
 from collections.abc import Collection
 
 from kmatrix.formats.plan import KernelInfo
-from kmatrix.formats.watchdogs import WATCHDOGS
 from kmatrix.host import cache
 from kmatrix.image.requirements import Config
 from kmatrix.initramfs.modules import available
 from kmatrix.kernels.kernel import Kernel
+from kmatrix.linux.drivers import WATCHDOGS
 
 _XLOADFLAGS, _XLF_5LEVEL = 0x236, 1 << 5
 

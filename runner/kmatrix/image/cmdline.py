@@ -3,10 +3,10 @@
 import re
 from collections.abc import Sequence
 
-from kmatrix.formats import crash_area
 from kmatrix.formats.plan import Settings
-from kmatrix.formats.watchdogs import ipmi_parameters
 from kmatrix.host.errors import BadInput
+from kmatrix.linux import crash_area
+from kmatrix.linux.drivers import ipmi_parameters
 
 # The kernel takes 2047 bytes. The agent adds its token and what it has learnt of the machine.
 LIMIT = 1460

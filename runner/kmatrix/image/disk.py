@@ -8,16 +8,10 @@ from pathlib import Path
 from typing import BinaryIO
 
 from kmatrix.formats.blob import Blob
-from kmatrix.formats.journal import PARTITION_TYPE, blocks
+from kmatrix.formats.journal import MEGABYTE, PARTITION_TYPE, SECTOR, blocks, megabytes
 from kmatrix.host import process
 
-MEGABYTE = 1 << 20
-SECTOR = 512
 _EFI_SYSTEM = 0xEF
-
-
-def megabytes(size: int) -> int:
-    return size + -size % MEGABYTE
 
 
 class Disk:

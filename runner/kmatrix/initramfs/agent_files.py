@@ -5,9 +5,11 @@ from pathlib import Path
 
 from kmatrix.host.resources import PACKAGE
 
+FOLDERS = ("formats", "mitigations", "linux", "agent")
+
 
 def agent_sources() -> list[Path]:
-    shared = (path for folder in ("agent", "formats") for path in (PACKAGE / folder).rglob("*.py"))
+    shared = (path for folder in FOLDERS for path in (PACKAGE / folder).rglob("*.py"))
     return [PACKAGE / "__init__.py", *sorted(shared)]
 
 

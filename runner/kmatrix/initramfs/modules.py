@@ -6,13 +6,12 @@ import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
-from kmatrix.formats.launch import DRIVERS
-from kmatrix.formats.watchdogs import WATCHDOGS
 from kmatrix.host import cache, process
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.initramfs import archive
 from kmatrix.initramfs.layers import HOME
 from kmatrix.kernels.kernel import Kernel
+from kmatrix.linux.drivers import DRIVERS, WATCHDOGS
 
 MODULES = {
     "disks": " ".join(driver.module for driver in DRIVERS.values()),

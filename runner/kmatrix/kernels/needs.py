@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from kmatrix.host.errors import BadInput, suggest
-from kmatrix.kernels.builds import Job
+from kmatrix.kernels.build.builds import Job
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.plan.workloads import WorkloadSpec
 

@@ -2,10 +2,10 @@
 
 from kmatrix.host.errors import blame
 from kmatrix.kernels import needs
-from kmatrix.kernels.builds import compile_kernel, configured
-from kmatrix.kernels.config import read_config
+from kmatrix.kernels.build.builds import compile_kernel, configured
+from kmatrix.kernels.config.dotconfig import read_config
 from kmatrix.kernels.kernel import Kernel
-from kmatrix.kernels.ready_made import ready_made
+from kmatrix.kernels.prebuilt.ready_made import ready_made
 from kmatrix.plan import switches
 from kmatrix.plan.model import Matrix
 

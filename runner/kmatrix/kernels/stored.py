@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from kmatrix.host import process
-from kmatrix.kernels.bzimage import read_header
-from kmatrix.kernels.config import read_config, unquote
+from kmatrix.kernels.config.dotconfig import read_config, unquote
 from kmatrix.kernels.kernel import Kernel
+from kmatrix.kernels.prebuilt.bzimage import read_header
 
 NOT_MODULES = ("build", "source")
 

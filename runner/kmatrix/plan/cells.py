@@ -2,20 +2,20 @@
 
 from collections.abc import Sequence
 
-from kmatrix.formats.mitigations import ALL, AUTO, Wish
+from kmatrix.formats.mitigations import ALL, AUTO, Choice
 from kmatrix.host.errors import BadInput
 from kmatrix.plan import switches
 from kmatrix.plan.kernel_spec import KernelSpec
-from kmatrix.plan.model import Build, Cell, Variant
+from kmatrix.plan.model import Build, MatrixCell, Variant
 from kmatrix.plan.table import Table
 from kmatrix.plan.variants import check_kconfig
 
 
-def cells_of(kernel: KernelSpec, variants: Sequence[Variant], table: Table) -> list[Cell]:
+def cells_of(kernel: KernelSpec, variants: Sequence[Variant], table: Table) -> list[MatrixCell]:
     if kernel.ready_made:
         for variant in variants:
             _check_ready_made(kernel, variant)
-        return [Cell(kernel, variant, None) for variant in variants]
+        return [MatrixCell(kernel, variant, None) for variant in variants]
     sharing: dict[object, list[Variant]] = {}
     for variant in variants:
         _check_source(variant, table)
@@ -31,15 +31,15 @@ def cells_of(kernel: KernelSpec, variants: Sequence[Variant], table: Table) -> l
             removed=switches.removed_by(group[0], table),
             kconfig=group[0].kconfig,
             wanted=tuple(
-                (v.name, n, w) for v in group for n, w in v.wishes.items() if _needs_code(n, w, table)
+                (v.name, n, w) for v in group for n, w in v.choices.items() if _needs_code(n, w, table)
             ),
         )
         builds |= dict.fromkeys(build.variants, build)
-    return [Cell(kernel, variant, builds[variant.name]) for variant in variants]
+    return [MatrixCell(kernel, variant, builds[variant.name]) for variant in variants]
 
 
-def _needs_code(name: str, wish: Wish, table: Table) -> bool:
-    return wish not in (False, AUTO) and (name == ALL or not table[name].feature)
+def _needs_code(name: str, choice: Choice, table: Table) -> bool:
+    return choice not in (False, AUTO) and (name == ALL or not table[name].feature)
 
 
 def _compiled_part(variant: Variant, table: Table) -> object:
@@ -48,14 +48,14 @@ def _compiled_part(variant: Variant, table: Table) -> object:
     added = [
         name
         for name, row in table.items()
-        if row.on is None and row.needs and variant.wishes.get(name) is True
+        if row.on is None and row.needs and variant.choices.get(name) is True
     ]
     return frozenset(removed), frozenset(added), frozenset(switches.options_of(variant.kconfig).items())
 
 
 def _check_source(variant: Variant, table: Table) -> None:
-    for name, wish in variant.wishes.items():
-        if wish is False and name != ALL and table[name].off is None and not variant.compile_out:
+    for name, choice in variant.choices.items():
+        if choice is False and name != ALL and table[name].off is None and not variant.compile_out:
             hint = "Add compile_out = true to remove it from the kernel."
             raise BadInput(f"variants.{variant.name}.{name}: no boot parameter switches it off", hint)
 

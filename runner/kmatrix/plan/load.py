@@ -22,7 +22,7 @@ from kmatrix.plan.cells import cells_of
 from kmatrix.plan.document import check_names, checked, parse, read_text, shown, undot
 from kmatrix.plan.kernel_spec import KernelSpec, KernelTable, kernel_spec
 from kmatrix.plan.keys import MAX_CELLS, MachineTable, MatrixFile, VariantTable
-from kmatrix.plan.model import Cell, Matrix, Variant
+from kmatrix.plan.model import Matrix, MatrixCell, Variant
 from kmatrix.plan.table import Row, Table, load_table
 from kmatrix.plan.variants import microcode, read_variant, settled
 from kmatrix.plan.workloads import WorkloadSpec, WorkloadTable, workload_specs
@@ -76,7 +76,7 @@ def _matrix(path: Path, text: str) -> Matrix:
     _check_once("hosts", file.hosts)
     kernels = {name: kernel_spec(name, given, folder) for name, given in file.kernels.items()}
     variants, analysis = _variants(file, list(data), table, folder)
-    cells: list[Cell] = []
+    cells: list[MatrixCell] = []
     for name, kernel in kernels.items():
         if not (own := [v for v in variants.by_name.values() if name in variants.kernels[v.name]]):
             raise BadInput(f"kernels.{name}: no variant applies to it", "Add it to a variant's kernels.")
@@ -137,7 +137,7 @@ def _variants(
             kernels = every if given.kernels is None else _kernels(f"variants.{name}", given.kernels, every)
             variants.add(f"variants.{name}", read_variant(name, given, common, table, folder), kernels)
         for name, place in axes.items() if key == "axes" else ():
-            variants.add("axes", replace(common, name=name, wishes=place), every)
+            variants.add("axes", replace(common, name=name, choices=place), every)
     if not variants.by_name:
         variants.add("kernels", common, every)
     baseline = file.baseline or next(iter(variants.by_name))
@@ -171,7 +171,7 @@ def _add_split(file: MatrixFile, baseline: str, common: Variant, variants: _Vari
             raise BadInput("split_among needs split", 'Add split = "leave-one-out" or "one-at-a-time".')
         return None
     known = sorted(variants.by_name.values(), key=lambda variant: variant.name != baseline)
-    full = next((v for v in known if v.wishes.get(ALL) is not False and not v.compile_out), common)
+    full = next((v for v in known if v.choices.get(ALL) is not False and not v.compile_out), common)
     if full not in known:
         variants.add("split", full, frozenset(file.kernels))
     kernels = variants.kernels[full.name]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kmatrix.formats.mitigations import Wish
+from kmatrix.formats.mitigations import Choice
 from kmatrix.formats.plan import Analysis, Settings
 from kmatrix.plan.kernel_spec import KernelSpec
 from kmatrix.plan.table import Table
@@ -18,7 +18,7 @@ class Variant:
     """
 
     name: str
-    wishes: dict[str, Wish] = field(default_factory=dict)
+    choices: dict[str, Choice] = field(default_factory=dict)
     compile_out: bool = False
     cmdline: tuple[str, ...] = ()
     kconfig: tuple[str, ...] = ()
@@ -37,11 +37,11 @@ class Build:
     variants: tuple[str, ...]
     removed: tuple[str, ...] = ()
     kconfig: tuple[str, ...] = ()
-    wanted: tuple[tuple[str, str, Wish], ...] = ()
+    wanted: tuple[tuple[str, str, Choice], ...] = ()
 
 
 @dataclass(frozen=True)
-class Cell:
+class MatrixCell:
     """`build` is None for a ready-made kernel."""
 
     kernel: KernelSpec
@@ -64,7 +64,7 @@ class Matrix:
     quick: bool
     hosts: tuple[str, ...]
     launcher: KernelSpec
-    cells: tuple[Cell, ...]
+    cells: tuple[MatrixCell, ...]
     builds: tuple[Build, ...]
     workloads: tuple[WorkloadSpec, ...]
     analysis: Analysis

@@ -18,11 +18,11 @@ def json_schema() -> dict[str, Any]:
     schema["properties"]["axes"]["additionalProperties"]["items"] = _ANY_WISH
     tables["VariantTable"]["additionalProperties"] = _ANY_WISH
     plain = [True, False, "on", "off"]
-    wishes = {ALL: {"description": "Every mitigation that has a switch", "enum": plain}}
+    choices = {ALL: {"description": "Every mitigation that has a switch", "enum": plain}}
     for name, known in load_table().items():
-        wishes[name] = {"description": known.title, "enum": [*plain, AUTO, *known.modes]}
-    variant = _only(dict.fromkeys(VariantTable.model_fields, True) | wishes)
-    axes = _only({name: {"items": wish} for name, wish in wishes.items()})
+        choices[name] = {"description": known.title, "enum": [*plain, AUTO, *known.modes]}
+    variant = _only(dict.fromkeys(VariantTable.model_fields, True) | choices)
+    axes = _only({name: {"items": choice} for name, choice in choices.items()})
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         **schema,

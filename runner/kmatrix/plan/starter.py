@@ -4,8 +4,8 @@ import json
 import textwrap
 from collections.abc import Mapping
 
-from kmatrix.formats.facts import Facts
 from kmatrix.formats.mitigations import State
+from kmatrix.formats.records import Facts
 from kmatrix.plan.designs import groups
 from kmatrix.plan.table import Table
 
@@ -53,7 +53,7 @@ binary = "debian:linux-image-amd64"
 
 def starter(facts: Facts, states: Mapping[str, State], table: Table, host_kernel: bool) -> str:
     """`host_kernel` says whether the running kernel can be a cell."""
-    on = [name for name, row in table.items() if row.blanket and states[name].status == "on"]
+    on = [name for name, row in table.items() if row.part_of_all and states[name].status == "on"]
     among = [group for group, members in groups(table).items() if set(members) & set(on)]
     machine = (
         f"A kmatrix matrix for {facts.cpu_model or 'this machine'}, which runs Linux {facts.release} "

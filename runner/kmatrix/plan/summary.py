@@ -14,7 +14,7 @@ _WIDTH = 80
 def as_json(matrix: Matrix) -> dict[str, Any]:
     return {
         "cells": [
-            {"kernel": cell.kernel.name, "variant": cell.variant.name, "wishes": cell.variant.wishes}
+            {"kernel": cell.kernel.name, "variant": cell.variant.name, "wishes": cell.variant.choices}
             for cell in matrix.cells
         ],
         "builds": [

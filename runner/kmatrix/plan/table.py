@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PrivateAttr
 
-from kmatrix.formats.mitigations import ALL, AUTO, Status, Wish
+from kmatrix.formats.mitigations import ALL, AUTO, Choice, Status
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.host.resources import resource
 from kmatrix.plan import cmdline
@@ -65,14 +65,14 @@ class Row(Strict):
         return self._own
 
     @property
-    def blanket(self) -> bool:
+    def part_of_all(self) -> bool:
         """Whether `mitigations = false` switches it off at boot."""
         return self.off is not None and not self.feature
 
-    def parameters(self, wish: Wish) -> tuple[str, ...]:
-        if isinstance(wish, str):
-            return () if wish == AUTO else cmdline.split(self.modes[wish].cmdline)
-        return cmdline.split((self.on if wish else self.off) or "")
+    def parameters(self, choice: Choice) -> tuple[str, ...]:
+        if isinstance(choice, str):
+            return () if choice == AUTO else cmdline.split(self.modes[choice].cmdline)
+        return cmdline.split((self.on if choice else self.off) or "")
 
     @functools.cached_property
     def ways_off(self) -> set[str]:
@@ -86,11 +86,11 @@ class Row(Strict):
         texts = [self.on or "", self.off or "", *self.also_off, *(m.cmdline for m in self.modes.values())]
         return {cmdline.key(word) for text in texts for word in cmdline.split(text)}
 
-    def needed(self, wish: Wish) -> list[list[str]]:
+    def needed(self, choice: Choice) -> list[list[str]]:
         """For each Kconfig option that the wish needs, the names that it has had."""
-        if wish in (False, AUTO):
+        if choice in (False, AUTO):
             return []
-        needs = self.needs + (self.modes[wish].needs if isinstance(wish, str) else [])
+        needs = self.needs + (self.modes[choice].needs if isinstance(choice, str) else [])
         return [need.split("|") for need in needs]
 
 

@@ -7,12 +7,12 @@ from pathlib import Path
 from kmatrix.formats.mitigations import ALL, AUTO
 from kmatrix.host.errors import BadInput
 from kmatrix.plan import cmdline, switches
+from kmatrix.plan.choices import complete, read_choice, said, switch_of
 from kmatrix.plan.kernel_spec import debian_package, kconfig_line
 from kmatrix.plan.keys import VariantTable
 from kmatrix.plan.model import Variant
 from kmatrix.plan.paths import existing_path
 from kmatrix.plan.table import Table
-from kmatrix.plan.wishes import complete, read_wish, said, switch_of
 
 
 def read_variant(name: str, given: VariantTable, common: Variant, table: Table, folder: Path) -> Variant:
@@ -21,8 +21,8 @@ def read_variant(name: str, given: VariantTable, common: Variant, table: Table, 
     own_microcode = microcode(f"{where}.microcode", given.microcode or "", folder)
     return Variant(
         name,
-        wishes={
-            key: read_wish(where, key, value, table, VariantTable.model_fields)
+        choices={
+            key: read_choice(where, key, value, table, VariantTable.model_fields)
             for key, value in (given.model_extra or {}).items()
         },
         compile_out=given.compile_out,
@@ -42,15 +42,15 @@ def microcode(where: str, text: str, folder: Path) -> str:
 
 def settled(where: str, variant: Variant, table: Table) -> Variant:
     """The variant with all that its wishes entail. Raises BadInput if it contradicts itself."""
-    variant = replace(variant, wishes=complete(where, variant.wishes, table))
+    variant = replace(variant, choices=complete(where, variant.choices, table))
     _check_cmdline(where, variant, table)
     _check_repeats(where, variant.kconfig)
     check_kconfig(where, "kconfig", variant.kconfig, variant, table)
     removed = switches.removed_symbols(switches.removed_by(variant, table), table)
-    for name, wish in variant.wishes.items():
-        needs = [] if name == ALL else table[name].needed(wish)
+    for name, choice in variant.choices.items():
+        needs = [] if name == ALL else table[name].needed(choice)
         if lost := next((symbol for need in needs for symbol in need if symbol in removed), ""):
-            message = f"{where}: {said(name, wish)} contradicts compile_out with {removed[lost]} = false"
+            message = f"{where}: {said(name, choice)} contradicts compile_out with {removed[lost]} = false"
             raise BadInput(message, f"It needs CONFIG_{lost}.")
     if variant.compile_out and not removed:
         hint = "It removes the mitigations that are false and have a Kconfig option, such as pti = false."
@@ -60,36 +60,38 @@ def settled(where: str, variant: Variant, table: Table) -> Variant:
 
 
 def _check_cmdline(where: str, variant: Variant, table: Table) -> None:
-    wishes = variant.wishes
+    choices = variant.choices
     own = set(map(cmdline.plain, switches.parameters_for(replace(variant, cmdline=()), table, None)))
-    wanted = [name for name, row in table.items() if wishes.get(name) and row.blanket]
+    wanted = [name for name, row in table.items() if choices.get(name) and row.part_of_all]
     for word in variant.cmdline:
         key, plain = cmdline.key(word), cmdline.plain(word)
         rows = [name for name, row in table.items() if key in row.keys]
         says_off = any(plain in table[name].ways_off for name in rows)
         if key == ALL:
             opposed = wanted if plain == f"{ALL}=off" else []
-            opposed = opposed + ([ALL] if ALL in wishes and wishes[ALL] == (plain == f"{ALL}=off") else [])
+            opposed = opposed + ([ALL] if ALL in choices and choices[ALL] == (plain == f"{ALL}=off") else [])
         elif plain in own or (key == "dis_ucode_ldr" and not variant.microcode):
             continue
         elif key == "dis_ucode_ldr":
             raise BadInput(f'{where}: microcode contradicts cmdline "{word}"', "Remove one of them.")
-        elif sharing := [other for name in rows for other in switch_of(name, table) if other in wishes]:
-            agreed = says_off and not any(wishes[other] for other in sharing)
+        elif sharing := [other for name in rows for other in switch_of(name, table) if other in choices]:
+            agreed = says_off and not any(choices[other] for other in sharing)
             opposed = [] if agreed else sharing
         elif says_off:
-            opposed = [name for name in wanted if table[name].rests_on in rows and wishes[name] != AUTO]
+            opposed = [name for name in wanted if table[name].rests_on in rows and choices[name] != AUTO]
         else:
-            opposed = [ALL] if wishes.get(ALL) is False and any(table[name].blanket for name in rows) else []
+            opposed = (
+                [ALL] if choices.get(ALL) is False and any(table[name].part_of_all for name in rows) else []
+            )
         opposed = opposed or [
             name
             for name, value in _implied(plain, rows, table).items()
-            if wishes.get(name, AUTO) != AUTO and bool(wishes[name]) != value
+            if choices.get(name, AUTO) != AUTO and bool(choices[name]) != value
         ]
         if opposed:
             hint = "Say it once, with the mitigation's own key, so that each boot can be verified."
             raise BadInput(
-                f'{where}: {said(opposed[0], wishes[opposed[0]])} contradicts cmdline "{word}"', hint
+                f'{where}: {said(opposed[0], choices[opposed[0]])} contradicts cmdline "{word}"', hint
             )
 
 
@@ -116,10 +118,10 @@ def check_kconfig(where: str, key: str, lines: Sequence[str], variant: Variant, 
     for symbol, value in options.items():
         if value != "n" and symbol in removed:
             raise BadInput(f"{where}: compile_out contradicts {key} CONFIG_{symbol}={value}")
-        for name, wish in variant.wishes.items():
+        for name, choice in variant.choices.items():
             row = table.get(name)
-            needs = [s for need in row.needed(wish) for s in need] if row else []
-            needs += switches.UMBRELLA if wish not in (False, AUTO) and not (row and row.feature) else ()
-            compiled_in = row and not wish and row.off is None and symbol in row.kconfig
+            needs = [s for need in row.needed(choice) for s in need] if row else []
+            needs += switches.UMBRELLA if choice not in (False, AUTO) and not (row and row.feature) else ()
+            compiled_in = row and not choice and row.off is None and symbol in row.kconfig
             if (value == "n" and symbol in needs) or (value != "n" and compiled_in):
-                raise BadInput(f"{where}: {said(name, wish)} contradicts {key} CONFIG_{symbol}={value}")
+                raise BadInput(f"{where}: {said(name, choice)} contradicts {key} CONFIG_{symbol}={value}")

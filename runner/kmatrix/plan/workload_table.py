@@ -24,6 +24,7 @@ class MetricTable(Strict):
     pattern: str = Field(
         "", description="A regular expression with a group for the value, and perhaps its unit."
     )
+    control: bool = Field(False, description="No kernel should change it, so a difference warns of noise.")
 
 
 class WorkloadTable(Strict):

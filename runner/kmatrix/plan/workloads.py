@@ -184,12 +184,12 @@ def _metrics(where: str, table: WorkloadTable) -> dict[str, Declared]:
                 raise re.error("it needs one (group) around the number, and may have one around the unit")
         except (re.error, OverflowError, RecursionError) as error:
             raise BadInput(f"{where}.metric.{name}.pattern: {error}") from None
-        declared[name] = Declared(metric.unit, metric.better, metric.pattern)
+        declared[name] = Declared(metric.unit, metric.better, metric.pattern, metric.control)
     picked: set[str] = set()
-    for wish in table.metrics:
-        if not (matches := fnmatch.filter(declared, wish)):
-            hint = suggest(wish, declared) if table.metric else f"Declare it in [{where}.metric.{wish}]."
-            raise BadInput(f"{where}.metrics: there is no metric {wish!r}", hint)
+    for choice in table.metrics:
+        if not (matches := fnmatch.filter(declared, choice)):
+            hint = suggest(choice, declared) if table.metric else f"Declare it in [{where}.metric.{choice}]."
+            raise BadInput(f"{where}.metrics: there is no metric {choice!r}", hint)
         picked.update(matches)
     return {name: metric for name, metric in declared.items() if name in picked or not picked}
 

@@ -14,7 +14,7 @@ from kmatrix.report.estimates import Estimate, Table, ratio
 from kmatrix.report.measures import USER_SPACE_CONTROL, Layout, Measure, boot_values, measures
 from kmatrix.report.names import first_name
 from kmatrix.report.questions import Change, Cost, Pair
-from kmatrix.report.samples import Cell, Metric, Samples
+from kmatrix.report.samples import CellName, Metric, Samples
 from kmatrix.report.verdicts import FALSE_DISCOVERY_RATE, Verdict, corrected_p
 
 MOST_COMPARISONS = 200_000
@@ -108,7 +108,7 @@ class Results:
         self.hosts = list(self._between_hosts())
         self.noise_floor = [answer for answer in self._ask(self._twins()) if answer.measure.metric]
         self._judge()
-        self.unknown_parameters: dict[Cell, dict[str, None]] = {}
+        self.unknown_parameters: dict[CellName, dict[str, None]] = {}
         for boot in (boot for boot in samples.boots if boot.unknown and boot.counted):
             self.unknown_parameters.setdefault(boot.cell, {}).update(dict.fromkeys(boot.unknown))
 
@@ -131,16 +131,16 @@ class Results:
             cost = sum(weight * table.level(cell, before, answer.estimate) for cell, weight in before.items())
         return ratio(cost), ratio(cost + answer.estimate.effect)
 
-    def value(self, cell: Cell, measure: Measure) -> float:
+    def value(self, cell: CellName, measure: Measure) -> float:
         return measure.value(self.layout.cell_codes[cell])
 
-    def count(self, cell: Cell, measure: Measure) -> int:
+    def count(self, cell: CellName, measure: Measure) -> int:
         return len(measure.table.rows.get(self.layout.cell_codes[cell], ()))
 
     def is_control(self, pair: Pair) -> bool:
         return any(map(self.is_control_cell, pair.weights))
 
-    def is_control_cell(self, cell: Cell) -> bool:
+    def is_control_cell(self, cell: CellName) -> bool:
         return first_name(cell.variant) == self.analysis.control
 
     def only_shows_noise(self, measure: Measure) -> bool:
@@ -161,13 +161,13 @@ class Results:
             if (taken := boot_values(metric, readings)).values.all():
                 yield metric, self.layout.logarithms(metric, taken)
 
-    def _cells_on(self, cpu: str) -> list[Cell]:
+    def _cells_on(self, cpu: str) -> list[CellName]:
         codes = {code for measure in self.metrics if measure.cpu == cpu for code in measure.table.rows}
         return [cell for cell in self.cells if self.layout.cell_codes[cell] in codes]
 
     def _pairs_by_cpu(self) -> dict[Pair, set[str]]:
         """Each CPU model has its own pairs, since a cell that one cannot meet may be another's baseline."""
-        found: dict[tuple[Cell, Cell], set[str]] = {}
+        found: dict[tuple[CellName, CellName], set[str]] = {}
         for cpu, cells in self.cells_on.items():
             usual = questions.pairs(cells, self.against_one)
             for pair in questions.with_namesakes(usual, cells, self.layout.together):
@@ -179,7 +179,7 @@ class Results:
         present, twins = set(self.cells), []
         for cell in filter(self.is_control_cell, self.cells):
             repeated = self.samples.repeated + cell.variant.removeprefix(self.analysis.control)
-            twins.append(Pair(cell, Cell(cell.kernel, repeated)))
+            twins.append(Pair(cell, CellName(cell.kernel, repeated)))
         return [pair for pair in twins if pair.baseline in present]
 
     def _ask(self, asked: Sequence[Asked], of: Sequence[Measure] | None = None) -> list[Answer[Asked]]:

@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterable, Iterator
 
-from kmatrix.formats.facts import Facts
 from kmatrix.formats.mitigations import State
 from kmatrix.formats.plan import Plan
+from kmatrix.formats.records import Facts
 from kmatrix.report import figures
 from kmatrix.report.analysis import Answer, Results
 from kmatrix.report.cautions import warnings
@@ -114,28 +114,28 @@ def _facts(facts: Facts) -> Entry:
 
 
 def _boot(boot: Boot, samples: Samples) -> Entry:
-    visit = boot.visit
-    facts = visit.facts if visit else None
+    recorded = boot.recorded
+    facts = recorded.facts if recorded else None
     entry: Entry = {
         "host": boot.host,
         "round": boot.round,
         "kernel": boot.cell.kernel,
         "variant": boot.cell.variant,
-        "release": facts.release if facts else visit.cell.info.release if visit else "",
-        "cmdline": facts.cmdline if facts else visit.cell.boot.cmdline if visit else "",
+        "release": facts.release if facts else recorded.cell.info.release if recorded else "",
+        "cmdline": facts.cmdline if facts else recorded.cell.boot.cmdline if recorded else "",
         "status": boot.status,
-        "active": {name: state.status == "on" for name, state in visit.states.items()} if visit else {},
+        "active": {name: state.status == "on" for name, state in recorded.states.items()} if recorded else {},
         "counted": boot.counted,
         "cpu": boot.cpu,
     }
-    if visit:
+    if recorded:
         entry |= {
-            "reason": visit.reason,
-            "parameters": visit.cell.parameters,
+            "reason": recorded.reason,
+            "parameters": recorded.cell.parameters,
             "unknown_parameters": boot.unknown,
-            "origin": visit.cell.info.origin,
-            "states": {name: _state(state) for name, state in visit.states.items()},
-            "vulnerable": vulnerable(visit, samples),
+            "origin": recorded.cell.info.origin,
+            "states": {name: _state(state) for name, state in recorded.states.items()},
+            "vulnerable": vulnerable(recorded, samples),
             "facts": _facts(facts) if facts else None,
             "workloads": [
                 {
@@ -146,7 +146,7 @@ def _boot(boot: Boot, samples: Samples) -> Entry:
                     "notes": part.result.notes,
                     "sensors": part.sensors,
                 }
-                for part in visit.measured
+                for part in recorded.measured
             ],
         }
     return entry

@@ -37,15 +37,17 @@ def _parameters(results: Results) -> Iterator[str]:
 
 
 def _sources(samples: Samples) -> Iterator[str]:
-    if any(boot.visit and boot.visit.facts and boot.visit.facts.virtual for boot in samples.boots):
+    if any(boot.recorded and boot.recorded.facts and boot.recorded.facts.virtual for boot in samples.boots):
         yield "measured in a virtual machine: these figures say nothing about real hardware"
-    if imported := sum(boot.visit is None for boot in samples.boots):
+    if imported := sum(boot.recorded is None for boot in samples.boots):
         yield f"{counted(imported, 'boot')} from a CSV, not verified: nothing shows what was active"
     if any(history.plan.quick for history in samples.histories):
         yield "the workloads ran at their quick sizes, which are meant for rehearsal"
     for history in samples.histories:
-        named = len(samples.histories) > 1 and history.visits
-        yield from (f"{history.visits[0].host}: {text}" if named else text for text in history.remarks())
+        named = len(samples.histories) > 1 and history.recorded_boots
+        yield from (
+            f"{history.recorded_boots[0].host}: {text}" if named else text for text in history.remarks()
+        )
     assigned = {history.position.progress.host for history in samples.histories}
     if absent := [host for h in samples.histories for host in h.plan.hosts if host not in assigned]:
         yield f"the matrix names hosts whose results are not here: {listed(absent)}"
@@ -63,7 +65,7 @@ def _workloads(samples: Samples) -> Iterator[str]:
     throttled: list[Boot] = []
     storage: dict[str, set[str]] = {}
     for boot in samples.boots:
-        parts = boot.visit.measured if boot.visit and boot.counted else ()
+        parts = boot.recorded.measured if boot.recorded and boot.counted else ()
         if any(part.sensors.get("throttle_events", 0) > 0 for part in parts):
             throttled.append(boot)
         for result in (part.result for part in parts):

@@ -3,20 +3,20 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 
-from kmatrix.formats.history import Visit
 from kmatrix.formats.words import size
 from kmatrix.report.confounds import active
 from kmatrix.report.document import Block, Bullets, Grid, Log, Paragraph, Row, facts
 from kmatrix.report.names import assignments
-from kmatrix.report.samples import Boot, Cell, Samples
+from kmatrix.report.samples import Boot, CellName, Samples
 from kmatrix.report.wording import counted, figure, listed
+from kmatrix.results.history import RecordedBoot
 
 _LOSSES_SHOWN = 10
 _SHORT_LOG = 5
 
 
 def overview(samples: Samples) -> str:
-    count = Counter(boot.status if boot.visit else "from a CSV, not verified" for boot in samples.boots)
+    count = Counter(boot.status if boot.recorded else "from a CSV, not verified" for boot in samples.boots)
     boots = ", ".join(f"{number} {'verified' if kind == 'ok' else kind}" for kind, number in count.items())
     rounds, hosts = {boot.round for boot in samples.boots}, {boot.host for boot in samples.boots}
     text = f"{counted(len(samples.boots), 'boot')} in {counted(len(rounds), 'round')}"
@@ -27,7 +27,9 @@ def overview(samples: Samples) -> str:
     elif not all(history.complete for history in samples.histories):
         text += " The sweep is unfinished."
     if cpus := listed(boot.cpu for boot in samples.boots if boot.cpu):
-        virtual = any(boot.visit.facts.virtual for boot in samples.boots if boot.visit and boot.visit.facts)
+        virtual = any(
+            boot.recorded.facts.virtual for boot in samples.boots if boot.recorded and boot.recorded.facts
+        )
         text += f" CPU: {cpus}{', in a virtual machine' if virtual else ''}."
     return text
 
@@ -36,19 +38,19 @@ def _each(values: Iterable[str]) -> str:
     return "; ".join(dict.fromkeys(filter(None, values)))
 
 
-def _on(visit: Visit) -> list[str]:
-    return [f"{name} ({mode})" if mode else name for name, mode in active(visit).items()]
+def _on(recorded: RecordedBoot) -> list[str]:
+    return [f"{name} ({mode})" if mode else name for name, mode in active(recorded).items()]
 
 
-def vulnerable(visit: Visit, samples: Samples) -> list[str]:
+def vulnerable(recorded: RecordedBoot, samples: Samples) -> list[str]:
     """The flaws by the kernel's names for them, also any that the mitigation table does not know."""
-    files = visit.facts.vulnerabilities if visit.facts else {}
-    found = [samples.flaws.get(name, name) for name, state in visit.states.items() if state.vulnerable]
+    files = recorded.facts.vulnerabilities if recorded.facts else {}
+    found = [samples.flaws.get(name, name) for name, state in recorded.states.items() if state.vulnerable]
     found += [name for name, text in files.items() if text.startswith("Vulnerable")]
     return list(dict.fromkeys(found))
 
 
-def _by_cell(samples: Samples) -> dict[str, list[Visit]]:
+def _by_cell(samples: Samples) -> dict[str, list[RecordedBoot]]:
     verified, rank = samples.verified(), {cell: place for place, cell in enumerate(samples.cells)}
     several = len({cpu for cpu, _ in verified}) > 1
     return {
@@ -59,59 +61,67 @@ def _by_cell(samples: Samples) -> dict[str, list[Visit]]:
 
 def variants(samples: Samples) -> Iterator[Block]:
     cells = _by_cell(samples)
-    every = [visit for visits in cells.values() for visit in visits]
-    lists: dict[str, Callable[[Visit], list[str]]] = {
+    every = [recorded for recorded_boots in cells.values() for recorded in recorded_boots]
+    lists: dict[str, Callable[[RecordedBoot], list[str]]] = {
         "active": _on,
-        "left vulnerable": lambda visit: vulnerable(visit, samples),
+        "left vulnerable": lambda recorded: vulnerable(recorded, samples),
     }
     always = {
-        label: sorted(set.intersection(*(set(names(visit)) for visit in every))) if len(cells) > 1 else []
+        label: sorted(set.intersection(*(set(names(recorded)) for recorded in every)))
+        if len(cells) > 1
+        else []
         for label, names in lists.items()
     }
     if any(always.values()):
         yield facts("In every cell", {label: ", ".join(names) for label, names in always.items()})
-    for name, visits in cells.items():
-        told = {"parameters": _each(" ".join(visit.cell.parameters) or "none" for visit in visits)}
-        told["sysctls"] = " ".join(f"{key}={value}" for key, value in visits[0].cell.sysctls.items())
+    for name, recorded_boots in cells.items():
+        told = {
+            "parameters": _each(" ".join(recorded.cell.parameters) or "none" for recorded in recorded_boots)
+        }
+        told["sysctls"] = " ".join(f"{key}={value}" for key, value in recorded_boots[0].cell.sysctls.items())
         for label, names in lists.items():
-            own = (", ".join(n for n in names(visit) if n not in always[label]) for visit in visits)
+            own = (
+                ", ".join(n for n in names(recorded) if n not in always[label]) for recorded in recorded_boots
+            )
             told[label] = _each(text or ("nothing more" if always[label] else "nothing") for text in own)
-        yield facts(f"{name} ({counted(len(visits), 'verified boot')})", told)
+        yield facts(f"{name} ({counted(len(recorded_boots), 'verified boot')})", told)
 
 
 def states(samples: Samples) -> Iterator[Block]:
     """Each mitigation in each cell, and then the kernel's own words."""
     cells = _by_cell(samples)
-    names = dict.fromkeys(name for visits in cells.values() for visit in visits for name in visit.states)
+    names = dict.fromkeys(
+        name for recorded_boots in cells.values() for recorded in recorded_boots for name in recorded.states
+    )
 
-    def state(name: str, visits: list[Visit]) -> str:
-        found = (visit.states[name] for visit in visits if name in visit.states)
+    def state(name: str, recorded_boots: list[RecordedBoot]) -> str:
+        found = (recorded.states[name] for recorded in recorded_boots if name in recorded.states)
         return _each(f"{s.status} ({s.mode})" if s.mode else s.status for s in found)
 
-    kernels: dict[str, list[list[Visit]]] = {}
-    for name, visits in cells.items() if names else ():
-        cell = visits[0].cell
-        kernels.setdefault(f"Kernel {cell.kernel}{name.removeprefix(cell.name)}", []).append(visits)
+    kernels: dict[str, list[list[RecordedBoot]]] = {}
+    for name, recorded_boots in cells.items() if names else ():
+        cell = recorded_boots[0].cell
+        kernels.setdefault(f"Kernel {cell.kernel}{name.removeprefix(cell.name)}", []).append(recorded_boots)
     for caption, columns in kernels.items():
-        rows = [Row([name, *(state(name, visits) for visits in columns)]) for name in names]
-        yield Grid(caption, ("", *(visits[0].cell.variant for visits in columns)), rows)
-    for name, visits in cells.items():
-        seen = [visit.facts for visit in visits if visit.facts]
+        rows = [Row([name, *(state(name, recorded_boots) for recorded_boots in columns)]) for name in names]
+        yield Grid(caption, ("", *(recorded_boots[0].cell.variant for recorded_boots in columns)), rows)
+    for name, recorded_boots in cells.items():
+        seen = [recorded.facts for recorded in recorded_boots if recorded.facts]
         lines = [f"{file}: {text}" for one in seen for file, text in one.vulnerabilities.items()]
         yield Log(f"What {name} said of itself", "\n".join([seen[0].cmdline, "", *dict.fromkeys(lines)]))
 
 
 def losses(samples: Samples, everything: bool, logs: bool) -> Iterator[Block]:
     """Boots that were lost in the same way come once, with the log of the last."""
-    found: dict[tuple[Cell, str], list[tuple[Boot, str]]] = {}
+    found: dict[tuple[CellName, str], list[tuple[Boot, str]]] = {}
     for boot in samples.boots:
-        if not boot.visit:
+        if not boot.recorded:
             continue
         if not boot.counted:
-            found.setdefault((boot.cell, f"{boot.status}: {boot.visit.reason}"), []).append(
-                (boot, boot.visit.log)
+            found.setdefault((boot.cell, f"{boot.status}: {boot.recorded.reason}"), []).append(
+                (boot, boot.recorded.log)
             )
-        for part in boot.visit.measured:
+        for part in boot.recorded.measured:
             if part.result.error:
                 problem = f"{part.result.workload} failed: {part.result.error}"
                 found.setdefault((boot.cell, problem), []).append((boot, part.result.output + part.log))
@@ -131,12 +141,12 @@ def losses(samples: Samples, everything: bool, logs: bool) -> Iterator[Block]:
 
 
 def _machines(samples: Samples) -> Iterator[Block]:
-    hosts: dict[str, list[Visit]] = {}
+    hosts: dict[str, list[RecordedBoot]] = {}
     for boot in samples.boots:
-        if boot.visit and boot.visit.facts:
-            hosts.setdefault(boot.host, []).append(boot.visit)
-    for host, visits in hosts.items():
-        seen = [visit.facts for visit in visits if visit.facts]
+        if boot.recorded and boot.recorded.facts:
+            hosts.setdefault(boot.host, []).append(boot.recorded)
+    for host, recorded_boots in hosts.items():
+        seen = [recorded.facts for recorded in recorded_boots if recorded.facts]
         flags = {flag for one in seen for flag in one.cpu_flags}
         pcid = ", ".join(f"{'' if flag in flags else 'no '}{flag.upper()}" for flag in ("pcid", "invpcid"))
         told = {
@@ -152,11 +162,11 @@ def _machines(samples: Samples) -> Iterator[Block]:
 
 
 def _kernels(samples: Samples) -> Iterator[Block]:
-    builds: dict[tuple[str, str, str], list[Cell]] = {}
+    builds: dict[tuple[str, str, str], list[CellName]] = {}
     told = {}
     for cell in (cell for history in samples.histories for cell in history.plan.cells):
         key = cell.kernel, cell.info.release, cell.info.image_sha256
-        builds.setdefault(key, []).append(Cell(cell.kernel, cell.variant))
+        builds.setdefault(key, []).append(CellName(cell.kernel, cell.variant))
         origin = {name: value for name, value in cell.info.origin.items() if "sha256" not in name}
         told[key] = {"release": cell.info.release, "compiler": cell.info.compiler, **origin}
     uses = Counter(key[0] for key in builds)
@@ -166,7 +176,7 @@ def _kernels(samples: Samples) -> Iterator[Block]:
 
 
 def _workloads(samples: Samples, everything: bool) -> Iterator[Block]:
-    parts = [part for b in samples.boots if b.visit and b.counted for part in b.visit.measured]
+    parts = [part for b in samples.boots if b.recorded and b.counted for part in b.recorded.measured]
     specs = {spec.name: spec for history in samples.histories for spec in history.plan.workloads}
     for name in dict.fromkeys([*(part.result.workload for part in parts), *specs]):
         own = [part for part in parts if part.result.workload == name]

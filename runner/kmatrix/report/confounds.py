@@ -5,16 +5,16 @@ import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from kmatrix.formats.facts import Facts
-from kmatrix.formats.history import Visit
 from kmatrix.formats.mitigations import ALL
+from kmatrix.formats.records import Facts
 from kmatrix.report.analysis import Results
 from kmatrix.report.names import first_name
 from kmatrix.report.questions import Pair
-from kmatrix.report.samples import Cell
+from kmatrix.report.samples import CellName
 from kmatrix.report.wording import listed
+from kmatrix.results.history import RecordedBoot
 
-Visits = Sequence[Visit]
+Visits = Sequence[RecordedBoot]
 Traits = dict[str, Callable[[Facts], str]]
 
 _LINKER = re.compile(r", (?=GNU (?:ld|gold)|(?:\w+ )?LLD|mold)")
@@ -52,13 +52,13 @@ _MACHINE: Traits = {
 _ONE_SWITCH = {"retpoline", "spectre_v2"}
 
 
-def active(visit: Visit) -> dict[str, str]:
+def active(recorded: RecordedBoot) -> dict[str, str]:
     """The mitigations that were on, each with its mode."""
-    return {name: state.mode for name, state in visit.states.items() if state.status == "on"}
+    return {name: state.mode for name, state in recorded.states.items() if state.status == "on"}
 
 
-def _seen(visits: Visits, trait: Callable[[Facts], str]) -> list[str]:
-    return sorted({trait(visit.facts) for visit in visits if visit.facts} - {""})
+def _seen(recorded_boots: Visits, trait: Callable[[Facts], str]) -> list[str]:
+    return sorted({trait(recorded.facts) for recorded in recorded_boots if recorded.facts} - {""})
 
 
 def _differing(one: Visits, other: Visits, traits: Traits) -> dict[str, str]:
@@ -71,17 +71,20 @@ def _differing(one: Visits, other: Visits, traits: Traits) -> dict[str, str]:
 
 
 def _changed(one: Visits, other: Visits) -> set[str]:
-    a, b = ({item for visit in visits for item in active(visit).items()} for visits in (one, other))
+    a, b = (
+        {item for recorded in recorded_boots for item in active(recorded).items()}
+        for recorded_boots in (one, other)
+    )
     return {name for name, _ in a ^ b}
 
 
 def _build_differences(one: Visits, other: Visits) -> list[str]:
     found = list(_differing(one, other, _BUILD))
-    configurations = {visits[0].cell.info.config_sha256 for visits in (one, other)} - {""}
+    configurations = {recorded_boots[0].cell.info.config_sha256 for recorded_boots in (one, other)} - {""}
     return list(dict.fromkeys(found + ["configuration"] * (len(configurations) > 1)))
 
 
-def _parts(results: Results, known: set[tuple[str, frozenset[Cell]]]) -> Iterator[tuple[str, Pair]]:
+def _parts(results: Results, known: set[tuple[str, frozenset[CellName]]]) -> Iterator[tuple[str, Pair]]:
     """A split's parts are pairs of cells too, though not always with the baseline."""
     for cpu, cost in dict.fromkeys((answer.measure.cpu, answer.question) for answer in results.costs):
         if cost.kind == "part" and (cpu, frozenset(cost.weights)) not in known:
@@ -98,7 +101,9 @@ def confounds(results: Results) -> Iterator[str]:
     for cpu, pair in compared:
         one, other = verified.get((cpu, pair.cell), []), verified.get((cpu, pair.baseline), [])
         if not pair.same_kernel:
-            images = {visits[0].cell.info.image_sha256 for visits in (one, other) if visits}
+            images = {
+                recorded_boots[0].cell.info.image_sha256 for recorded_boots in (one, other) if recorded_boots
+            }
             builds_differ |= not (one and other) or len(images) > 1
             ways = kernels.setdefault((pair.cell.kernel, pair.baseline.kernel), [])
             ways += _build_differences(one, other) if one and other else ["version or build"]
@@ -124,9 +129,9 @@ def confounds(results: Results) -> Iterator[str]:
     yield from _twins(verified, results.analysis.control)
 
 
-def _other_parameters(one: Visit, other: Visit) -> Iterator[str]:
+def _other_parameters(one: RecordedBoot, other: RecordedBoot) -> Iterator[str]:
     """Within one sweep a variant's name means one thing. Two sweeps need not agree on it."""
-    a, b = (" ".join(visit.cell.parameters) or "none" for visit in (one, other))
+    a, b = (" ".join(recorded.cell.parameters) or "none" for recorded in (one, other))
     if one.cell.variant == other.cell.variant and a != b:
         yield f"there is also a difference in boot parameters ({a} against {b})"
 
@@ -136,7 +141,7 @@ def _notes(pair: Pair, one: Visits, other: Visits, control: bool) -> Iterator[st
         yield "the kernel version changes together with the variant, and the two cannot be told apart"
     if not (one and other):
         return
-    a, b = one[0].cell.wishes, other[0].cell.wishes
+    a, b = one[0].cell.choices, other[0].cell.choices
     asked = {name for name in a | b if a.get(name) != b.get(name)}
     machine = _differing(one, other, _MACHINE)
     if "smt" in asked:
@@ -153,25 +158,31 @@ def _notes(pair: Pair, one: Visits, other: Visits, control: bool) -> Iterator[st
         yield f"a switch took {names} along, so the cost is not that of one mitigation"
 
 
-def _unsteady(verified: dict[tuple[str, Cell], list[Visit]]) -> Iterator[str]:
+def _unsteady(verified: dict[tuple[str, CellName], list[RecordedBoot]]) -> Iterator[str]:
     """A cell should be the same thing on each of its boots."""
     for name, trait in {**_BUILD, **_MACHINE}.items():
         mixed = {
-            cell: seen for (_, cell), visits in verified.items() if len(seen := _seen(visits, trait)) > 1
+            cell: seen
+            for (_, cell), recorded_boots in verified.items()
+            if len(seen := _seen(recorded_boots, trait)) > 1
         }
         if mixed:
             values = listed(value[:40] for seen in mixed.values() for value in seen)
             yield f"the {name} varied ({values}) between the boots of {listed(mixed, 2)}"
-    for (_, cell), visits in verified.items():
-        if changed := {name for visit in visits[1:] for name in _changed(visits[:1], [visit])}:
+    for (_, cell), recorded_boots in verified.items():
+        if changed := {
+            name for recorded in recorded_boots[1:] for name in _changed(recorded_boots[:1], [recorded])
+        }:
             yield f"{listed(sorted(changed))} varied between the boots of {cell}"
 
 
-def _twins(verified: dict[tuple[str, Cell], list[Visit]], control: str) -> Iterator[str]:
-    alike: dict[object, list[Cell]] = {}
-    for (cpu, cell), visits in verified.items():
-        if first_name(cell.variant) != control and visits[0].states:
-            state = frozenset(itertools.chain.from_iterable(active(visit).items() for visit in visits))
+def _twins(verified: dict[tuple[str, CellName], list[RecordedBoot]], control: str) -> Iterator[str]:
+    alike: dict[object, list[CellName]] = {}
+    for (cpu, cell), recorded_boots in verified.items():
+        if first_name(cell.variant) != control and recorded_boots[0].states:
+            state = frozenset(
+                itertools.chain.from_iterable(active(recorded).items() for recorded in recorded_boots)
+            )
             alike.setdefault((cpu, cell.kernel, state), []).append(cell)
     for cells in (cells for cells in alike.values() if len(cells) > 1):
         yield (

@@ -17,7 +17,17 @@ from kmatrix.formats.plan import MARGIN_LIMIT, Analysis
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.report import spelling
 from kmatrix.report.appended import appended_runs
-from kmatrix.report.samples import Boot, Cell, Floats, Integers, Metric, Readings, Samples, converted, usable
+from kmatrix.report.samples import (
+    Boot,
+    CellName,
+    Floats,
+    Integers,
+    Metric,
+    Readings,
+    Samples,
+    converted,
+    usable,
+)
 from kmatrix.report.wording import counted
 
 COLUMNS = ("host", "round", "kernel", "variant", "workload", "metric", "unit", "better", "value")
@@ -56,11 +66,11 @@ class _Reader:
         self.header_line, self.separator, self.header = self._find_header()
         self.line = self.header_line
         self.boots: dict[Boot, int] = {}
-        self.cells: dict[Cell, Cell] = {}
-        self.places: dict[tuple[str, ...], tuple[str, Cell, str]] = {}
+        self.cells: dict[CellName, CellName] = {}
+        self.places: dict[tuple[str, ...], tuple[str, CellName, str]] = {}
         self.spellings: dict[tuple[str, str], list[str]] = {}
         self.has_cpus = "cpu" in self.header
-        self.cpus: dict[tuple[int, str, int, Cell], str] = {}
+        self.cpus: dict[tuple[int, str, int, CellName], str] = {}
         self.run = 0
         self.metrics: dict[tuple[str, str], tuple[Metric, int, int]] = {}
         # Each metric's code and a unit that it comes in.
@@ -190,10 +200,10 @@ class _Reader:
             raise self.fault(f"an earlier row of this boot has another cpu than {cpu!r}")
         return self.boots.setdefault(boot, len(self.boots))
 
-    def _place(self, *fields: str) -> tuple[str, Cell, str]:
+    def _place(self, *fields: str) -> tuple[str, CellName, str]:
         host, kernel, variant, cpu = map(_name, fields)
         self._check_names(host=host, kernel=kernel, variant=variant)
-        return host, self.cells.setdefault(Cell(kernel, variant), Cell(kernel, variant)), cpu
+        return host, self.cells.setdefault(CellName(kernel, variant), CellName(kernel, variant)), cpu
 
     def _check_names(self, **names: str) -> None:
         for column, name in names.items():
@@ -224,11 +234,11 @@ class _Reader:
             raise self.fault(problem, "Only times, sizes and rates are converted. Give it in one unit.")
         if first.better != metric.better:
             raise self.fault(f"{metric} is better when {better}, but when {first.better} on line {line}")
-        self._wishes(metric, fields)
+        self._choices(metric, fields)
         self.units.append((code, metric.unit))
         return len(self.units) - 1
 
-    def _wishes(self, metric: Metric, fields: dict[str, str]) -> None:
+    def _choices(self, metric: Metric, fields: dict[str, str]) -> None:
         """The optional columns that carry what a matrix asked of the report."""
         if fields.get("primary", "").lower() in _YES:
             self.analysis = replace(self.analysis, primary=(*self.analysis.primary, str(metric)))

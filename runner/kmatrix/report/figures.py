@@ -6,7 +6,7 @@ from kmatrix.formats import units
 from kmatrix.report import wording
 from kmatrix.report.analysis import Answer, Results
 from kmatrix.report.questions import Pair
-from kmatrix.report.samples import Cell
+from kmatrix.report.samples import CellName
 from kmatrix.report.wording import figure, listed, signed
 
 
@@ -42,7 +42,7 @@ def effect(answer: Answer[Pair], results: Results) -> str:
     return f"{text}, or {wording.slowdown(whole.slowdown)} with the outlying rounds" if whole else text
 
 
-def caveat(cells: Iterable[Cell], results: Results) -> str:
+def caveat(cells: Iterable[CellName], results: Results) -> str:
     """A sentence to stand beside any figure of these cells, or none."""
     unknown = results.unknown_parameters
     if names := [f"{listed(unknown[cell])} in {cell}" for cell in cells if cell in unknown]:

@@ -10,7 +10,7 @@ from kmatrix.report.analysis import Answer, Results, grouped
 from kmatrix.report.figures import caveat, effect
 from kmatrix.report.measures import USER_SPACE_CONTROL, Measure
 from kmatrix.report.questions import Cost, Pair
-from kmatrix.report.samples import Cell, Samples
+from kmatrix.report.samples import CellName, Samples
 from kmatrix.report.verdicts import Verdict
 from kmatrix.report.wording import counted, interval, listed, percent, slowdown, with_interval
 
@@ -46,13 +46,13 @@ def findings(results: Results) -> list[str]:
 
 def _never_counted(samples: Samples) -> Iterator[str]:
     """Workloads and cells without any result, which no figure would tell of."""
-    errors: dict[str, dict[Cell, list[str]]] = {}
-    reasons: dict[Cell, list[str]] = {}
+    errors: dict[str, dict[CellName, list[str]]] = {}
+    reasons: dict[CellName, list[str]] = {}
     for boot in samples.boots:
-        if boot.counted or (boot.visit and boot.visit.ended):
-            lost = boot.visit.reason or boot.status if boot.visit and not boot.counted else ""
+        if boot.counted or (boot.recorded and boot.recorded.ended):
+            lost = boot.recorded.reason or boot.status if boot.recorded and not boot.counted else ""
             reasons.setdefault(boot.cell, []).append(lost)
-        for result in (part.result for part in boot.visit.measured) if boot.visit else ():
+        for result in (part.result for part in boot.recorded.measured) if boot.recorded else ():
             if result.error or boot.counted:
                 errors.setdefault(result.workload, {}).setdefault(boot.cell, []).append(result.error)
     for workload, cells in errors.items():
@@ -73,7 +73,7 @@ def _telling(answers: Iterable[Answer[Q]], results: Results) -> list[Answer[Q]]:
     return [answer for answer in answers if not results.only_shows_noise(answer.measure)]
 
 
-def _beside(sentence: str, cells: Iterable[Cell], results: Results) -> str:
+def _beside(sentence: str, cells: Iterable[CellName], results: Results) -> str:
     return f"{sentence} {caveat(cells, results)}".rstrip()
 
 
@@ -125,11 +125,11 @@ def _margin(results: Results) -> str:
     return f"{100 * results.analysis.margin:g}%"
 
 
-def _designed(results: Results) -> set[Cell]:
+def _designed(results: Results) -> set[CellName]:
     return {cell for answer in results.costs for cell in answer.question.weights}
 
 
-def _pairs(results: Results, told: set[Cell]) -> Iterator[str]:
+def _pairs(results: Results, told: set[CellName]) -> Iterator[str]:
     """The sentences on costs have covered how the cells in `told` differ within a kernel."""
     groups = [
         answers

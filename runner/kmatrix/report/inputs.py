@@ -9,8 +9,8 @@ from kmatrix.report.csv_reader import read_csv
 from kmatrix.report.journals import from_histories
 from kmatrix.report.runs import Runs
 from kmatrix.report.samples import Samples
-from kmatrix.sweep.copies import load_histories
-from kmatrix.sweep.results import NoJournal, open_source
+from kmatrix.results.copies import load_histories
+from kmatrix.results.opening import NoJournal, open_source
 
 MOST_CELLS = MOST_HOSTS = 2000
 

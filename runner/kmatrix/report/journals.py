@@ -6,46 +6,48 @@ from dataclasses import replace
 
 import numpy as np
 
-from kmatrix.formats.history import History, Visit
 from kmatrix.formats.workloads import Result
 from kmatrix.report.masking import Mask
 from kmatrix.report.names import first_name, numbered, told_apart
-from kmatrix.report.samples import Boot, Cell, Metric, Readings, Samples, converted, together, usable
+from kmatrix.report.samples import Boot, CellName, Metric, Readings, Samples, converted, together, usable
 from kmatrix.report.wording import counted, named_boots
+from kmatrix.results.history import History, RecordedBoot
 
 
 def from_histories(given: Sequence[History]) -> Samples:
     histories, remarks = told_apart(_distinct(given))
     masks = [Mask(history.plan) for history in histories]
     unknown = {
-        visit.attempt.token: tuple(map(mask.parameter, parameters))
+        recorded.attempt.token: tuple(map(mask.parameter, parameters))
         for history, mask in zip(histories, masks, strict=True)
-        for visit in history.visits
-        if visit.cell.parameters and (parameters := visit.unknown_parameters)
+        for recorded in history.recorded_boots
+        if recorded.cell.parameters and (parameters := recorded.unknown_parameters)
     }
     histories = [mask.history(history) for history, mask in zip(histories, masks, strict=True)]
     for mask in masks:
         remarks = list(map(mask.text, remarks))
-    cells = dict.fromkeys(Cell(cell.kernel, cell.variant) for h in histories for cell in h.plan.cells)
+    cells = dict.fromkeys(CellName(cell.kernel, cell.variant) for h in histories for cell in h.plan.cells)
     samples = Samples(cells=list(cells), histories=histories, remarks=remarks)
     if histories:
         samples.analysis = histories[0].plan.analysis
     if any(history.plan.analysis != samples.analysis for history in histories):
         samples.remarks.append("the sweeps differ in baseline, margin or the like; the first one's are used")
     # A copy made in mid-boot holds an attempt whose outcome only a later copy has.
-    visits = [visit for history in histories for visit in history.visits]
-    fullest = {visit.attempt.token: visit for visit in sorted(visits, key=_fullness)}
-    cpus = _cpu_names(visits)
+    recorded_boots = [recorded for history in histories for recorded in history.recorded_boots]
+    fullest = {recorded.attempt.token: recorded for recorded in sorted(recorded_boots, key=_fullness)}
+    cpus = _cpu_names(recorded_boots)
     last_round: Counter[str] = Counter()
     for run, history in enumerate(histories):
-        fresh = [fullest.pop(v.attempt.token) for v in history.visits if v.attempt.token in fullest]
+        fresh = [fullest.pop(v.attempt.token) for v in history.recorded_boots if v.attempt.token in fullest]
         # Round 1 of a second sweep on one host is another time, and so another block.
         before = last_round.copy()
-        for visit in fresh:
-            number, token = before[visit.host] + visit.attempt.round + 1, visit.attempt.token
-            last_round[visit.host] = max(last_round[visit.host], number)
-            cell, cpu = Cell(visit.cell.kernel, visit.cell.variant), cpus.get(token, "")
-            samples.boots.append(Boot(visit.host, number, cell, cpu, visit, run, unknown.get(token, ())))
+        for recorded in fresh:
+            number, token = before[recorded.host] + recorded.attempt.round + 1, recorded.attempt.token
+            last_round[recorded.host] = max(last_round[recorded.host], number)
+            cell, cpu = CellName(recorded.cell.kernel, recorded.cell.variant), cpus.get(token, "")
+            samples.boots.append(
+                Boot(recorded.host, number, cell, cpu, recorded, run, unknown.get(token, ()))
+            )
     _take_readings(samples)
     named = (
         str(m) for m in samples.readings if f"{first_name(m.workload)}/{m.name}" in samples.analysis.primary
@@ -55,26 +57,36 @@ def from_histories(given: Sequence[History]) -> Samples:
     return samples
 
 
-def _fullness(visit: Visit) -> tuple[bool, bool, int]:
-    return visit.status != "failed", visit.ended is not None, bool(visit.arrived) + len(visit.measured)
+def _fullness(recorded: RecordedBoot) -> tuple[bool, bool, int]:
+    return (
+        recorded.status != "failed",
+        recorded.ended is not None,
+        bool(recorded.arrived) + len(recorded.measured),
+    )
 
 
 def _distinct(histories: Sequence[History]) -> list[History]:
     """Without those that are an earlier or a more damaged copy of another."""
     in_hand = {h.position.pending.token for h in histories if h.running and h.position.pending}
     histories = [
-        replace(h, visits=tuple(v for v in h.visits if v.ended or v.attempt.token not in in_hand))
+        replace(
+            h, recorded_boots=tuple(v for v in h.recorded_boots if v.ended or v.attempt.token not in in_hand)
+        )
         for h in histories
     ]
 
     def rank(place: int) -> tuple[int, bool]:
-        return sum(1 + sum(_fullness(visit)) for visit in histories[place].visits), histories[place].running
+        return sum(1 + sum(_fullness(recorded)) for recorded in histories[place].recorded_boots), histories[
+            place
+        ].running
 
     kept: dict[int, History] = {}
     best: dict[str, tuple[bool, bool, int]] = {}
     for place in sorted(range(len(histories)), key=rank, reverse=True):
         history = histories[place]
-        marks = {history.plan.id: (False, False, 0)} | {v.attempt.token: _fullness(v) for v in history.visits}
+        marks = {history.plan.id: (False, False, 0)} | {
+            v.attempt.token: _fullness(v) for v in history.recorded_boots
+        }
         adds = {mark: fullness for mark, fullness in marks.items() if fullness > best.get(mark, ())}
         if adds or _names_new_host(history, kept.values()):
             kept[place] = history
@@ -87,9 +99,9 @@ def _names_new_host(history: History, others: Iterable[History]) -> bool:
     return bool(host) and all(other.position.progress.host != host for other in others)
 
 
-def _cpu_names(visits: Sequence[Visit]) -> dict[str, str]:
+def _cpu_names(recorded_boots: Sequence[RecordedBoot]) -> dict[str, str]:
     """By token. Clouds give one name to several generations, which the signature then tells apart."""
-    models = {v.attempt.token: (v.facts.cpu_model, v.facts.cpu_signature) for v in visits if v.facts}
+    models = {v.attempt.token: (v.facts.cpu_model, v.facts.cpu_signature) for v in recorded_boots if v.facts}
     uses = Counter(name for name, signature in set(models.values()) if signature)
     return {token: f"{name} [{sign}]" if uses[name] > 1 else name for token, (name, sign) in models.items()}
 
@@ -102,8 +114,8 @@ def _like_work(samples: Samples) -> Iterator[tuple[int, str, Result]]:
     results = [
         (index, boot, part.result)
         for index, boot in enumerate(samples.boots)
-        if boot.visit and boot.counted
-        for part in boot.visit.measured
+        if boot.recorded and boot.counted
+        for part in boot.recorded.measured
         if not part.result.error
     ]
     outputs: dict[tuple[str, str], dict[str, list[Boot]]] = {}

@@ -4,10 +4,10 @@ import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
-from kmatrix.formats.history import History, Visit
 from kmatrix.formats.plan import Cell, Plan
 from kmatrix.formats.records import Measured
 from kmatrix.formats.secrets import MASK, is_secret, masked, masker
+from kmatrix.results.history import History, RecordedBoot
 
 
 class Mask:
@@ -33,7 +33,10 @@ class Mask:
         return replace(
             history,
             position=replace(history.position, plan=replace(plan, rootfs=self._versions(plan.rootfs))),
-            visits=tuple(self._visit(visit, cells[visit.attempt.cell]) for visit in history.visits),
+            recorded_boots=tuple(
+                self._recorded_boot(recorded, cells[recorded.attempt.cell])
+                for recorded in history.recorded_boots
+            ),
             stopped=self.text(history.stopped),
         )
 
@@ -50,8 +53,8 @@ class Mask:
             sysctls=self.table(cell.sysctls),
         )
 
-    def _visit(self, visit: Visit, cell: Cell) -> Visit:
-        arrived, ended = visit.arrived, visit.ended
+    def _recorded_boot(self, recorded: RecordedBoot, cell: Cell) -> RecordedBoot:
+        arrived, ended = recorded.arrived, recorded.ended
         if arrived:
             facts = arrived.facts
             facts = replace(facts, cmdline=self.text(facts.cmdline), sysctls=self.table(facts.sysctls))
@@ -59,8 +62,8 @@ class Mask:
             arrived = replace(arrived, facts=facts, problems=problems, log=self.text(arrived.log))
         if ended:
             ended = replace(ended, reason=self.text(ended.reason), log=self.text(ended.log))
-        measured = tuple(map(self._measured, visit.measured))
-        return replace(visit, cell=cell, arrived=arrived, measured=measured, ended=ended)
+        measured = tuple(map(self._measured, recorded.measured))
+        return replace(recorded, cell=cell, arrived=arrived, measured=measured, ended=ended)
 
     def _measured(self, part: Measured) -> Measured:
         """A report shows the output only of a workload that failed."""

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from kmatrix.formats import units
 from kmatrix.report.estimates import Table, ratio
-from kmatrix.report.samples import Cell, Floats, Integers, Metric, Readings, Samples
+from kmatrix.report.samples import CellName, Floats, Integers, Metric, Readings, Samples
 
 T = TypeVar("T")
 
@@ -98,7 +98,7 @@ class Layout:
             found.setdefault(cell, set()).add((host, number))
         return found
 
-    def together(self, one: Cell, other: Cell) -> bool:
+    def together(self, one: CellName, other: CellName) -> bool:
         """Whether they ever ran in the same round on one host."""
         return not self._blocks[self.cell_codes[one]].isdisjoint(self._blocks[self.cell_codes[other]])
 

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from kmatrix.formats import plan as stored
-from kmatrix.formats.history import History
 from kmatrix.formats.workloads import Workload
-from kmatrix.report.samples import Cell
+from kmatrix.report.samples import CellName
 from kmatrix.report.wording import listed
+from kmatrix.results.history import History
 
 _NUMBER = re.compile(r"(?<=.)#\d+$")
 _IMAGE = "kernel image"
@@ -24,8 +24,8 @@ def first_name(name: str) -> str:
     return _NUMBER.sub("", name) if "#" in name else name
 
 
-def first_cell(cell: Cell) -> Cell:
-    return Cell(*map(first_name, cell))
+def first_cell(cell: CellName) -> CellName:
+    return CellName(*map(first_name, cell))
 
 
 def numbered(name: str, number: int) -> str:
@@ -91,7 +91,7 @@ def _variant(cells: Sequence[stored.Cell]) -> Traits:
     for cell in cells:
         traits["build", cell.kernel] = _image(cell.info)
         traits["boot parameters", cell.kernel] = " ".join(cell.parameters)
-        traits["mitigations", ""] = assignments(cell.wishes)
+        traits["mitigations", ""] = assignments(cell.choices)
         traits["sysctls", ""] = assignments(cell.sysctls)
         traits["microcode", ""] = assignments(cell.microcode)
     return traits
@@ -159,12 +159,14 @@ def _by(cells: Sequence[stored.Cell], part: int) -> dict[str, list[stored.Cell]]
 def _renamed(history: History, cells: Sequence[stored.Cell], workloads: dict[str, str]) -> History:
     specs = tuple(replace(spec, name=workloads[spec.name]) for spec in history.plan.workloads)
     plan = replace(history.plan, cells=tuple(cells), workloads=specs)
-    visits = []
-    for visit in history.visits:
-        names = (workloads.get(part.result.workload, part.result.workload) for part in visit.measured)
+    recorded_boots = []
+    for recorded in history.recorded_boots:
+        names = (workloads.get(part.result.workload, part.result.workload) for part in recorded.measured)
         measured = (
             replace(part, result=replace(part.result, workload=name))
-            for part, name in zip(visit.measured, names, strict=True)
+            for part, name in zip(recorded.measured, names, strict=True)
         )
-        visits.append(replace(visit, cell=cells[visit.attempt.cell], measured=tuple(measured)))
-    return replace(history, position=replace(history.position, plan=plan), visits=tuple(visits))
+        recorded_boots.append(replace(recorded, cell=cells[recorded.attempt.cell], measured=tuple(measured)))
+    return replace(
+        history, position=replace(history.position, plan=plan), recorded_boots=tuple(recorded_boots)
+    )

@@ -19,7 +19,7 @@ from kmatrix.report import charts
 from kmatrix.report.analysis import Results
 from kmatrix.report.measures import Measure
 from kmatrix.report.names import first_name
-from kmatrix.report.samples import Cell, Floats, Metric, converted
+from kmatrix.report.samples import CellName, Floats, Metric, converted
 from kmatrix.report.tables import cost_name
 
 MOST_METRICS = 12
@@ -99,11 +99,11 @@ def drawn(results: Results, everything: bool) -> list[Measure]:
     return metrics + [measure for measure in results.measures if not measure.metric][:most]
 
 
-def _cells(results: Results, everything: bool) -> set[Cell]:
+def _cells(results: Results, everything: bool) -> set[CellName]:
     """Those with the strongest effects, and their baselines."""
     if everything or len(results.cells) <= MOST_CELLS:
         return set(results.cells)
-    chosen: set[Cell] = set()
+    chosen: set[CellName] = set()
     for answer in sorted(results.judged, key=lambda answer: answer.strength, reverse=True):
         if len(chosen.union(answer.question.weights)) <= MOST_CELLS:
             chosen.update(answer.question.weights)
@@ -143,7 +143,7 @@ def _costs(results: Results, measures: set[Measure]) -> Iterator[Plot]:
         )
 
 
-def _comparisons(results: Results, measures: set[Measure], cells: set[Cell]) -> Iterator[Plot]:
+def _comparisons(results: Results, measures: set[Measure], cells: set[CellName]) -> Iterator[Plot]:
     figures: dict[tuple[str, str], charts.Series] = {}
     for answer in results.pairs:
         pair, cpu = answer.question, results.on_cpu(answer.measure)
@@ -164,13 +164,13 @@ def _comparisons(results: Results, measures: set[Measure], cells: set[Cell]) -> 
 def _places(results: Results, boots: Sequence[int]) -> tuple[Floats, str]:
     """A CSV does not say in which order a round's boots ran."""
     chosen = [results.samples.boots[index] for index in boots]
-    visits = [boot.visit for boot in chosen if boot.visit]
-    if len(visits) == len(chosen) and len(results.samples.histories) == 1:
-        return np.array([visit.attempt.progress.attempts + 1.0 for visit in visits]), "boot"
+    recorded_boots = [boot.recorded for boot in chosen if boot.recorded]
+    if len(recorded_boots) == len(chosen) and len(results.samples.histories) == 1:
+        return np.array([recorded.attempt.progress.attempts + 1.0 for recorded in recorded_boots]), "boot"
     return np.array([float(boot.round) for boot in chosen]), "round"
 
 
-def _metric(results: Results, measure: Measure, metric: Metric, shown: set[Cell]) -> Iterator[Plot]:
+def _metric(results: Results, measure: Measure, metric: Metric, shown: set[CellName]) -> Iterator[Plot]:
     samples, readings = results.samples, results.samples.readings[metric]
     places, order = _places(results, measure.boots.tolist())
     title, unit = (
@@ -184,11 +184,11 @@ def _metric(results: Results, measure: Measure, metric: Metric, shown: set[Cell]
             name, boots = str(samples.cells[cell]), measure.boots[rows]
             own = readings.values[np.isin(readings.boots, boots)]
             traces.append(charts.Trace(name, measure.values[rows], places[rows], own))
-            visits = (samples.boots[boot].visit for boot in boots[:_MOST_LINES_A_CELL])
+            recorded_boots = (samples.boots[boot].recorded for boot in boots[:_MOST_LINES_A_CELL])
             lines[name] = [
                 converted(np.array(taken.series), taken.unit, metric.unit)
-                for visit in filter(None, visits)
-                for part in visit.measured
+                for recorded in filter(None, recorded_boots)
+                for part in recorded.measured
                 for taken in part.result.metrics
                 if taken.series and first_name(part.result.workload) == first_name(metric.workload)
                 if taken.metric == first_name(metric.name)

@@ -5,20 +5,20 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from kmatrix.formats.mitigations import Wish
+from kmatrix.formats.mitigations import Choice
 from kmatrix.formats.plan import Analysis, Split
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.report.names import first_cell, first_name
-from kmatrix.report.samples import Cell
+from kmatrix.report.samples import CellName
 
-Weights = dict[Cell, float]
-Axes = dict[str, dict[str, Wish]]
+Weights = dict[CellName, float]
+Axes = dict[str, dict[str, Choice]]
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    cell: Cell
-    baseline: Cell
+    cell: CellName
+    baseline: CellName
 
     def __str__(self) -> str:
         return f"{self.cell} against {self.baseline}"
@@ -54,15 +54,15 @@ class Change:
         return _sum((1, self.after.weights), (-1, self.before.weights))
 
 
-def _sum(*terms: tuple[float, Weights]) -> Weights:
+def _sum(*limits: tuple[float, Weights]) -> Weights:
     total: Weights = {}
-    for factor, weights in terms:
+    for factor, weights in limits:
         for cell, weight in weights.items():
             total[cell] = total.get(cell, 0.0) + factor * weight
     return {cell: weight for cell, weight in total.items() if weight}
 
 
-def named_cells(name: str, cells: Sequence[Cell]) -> list[Cell]:
+def named_cells(name: str, cells: Sequence[CellName]) -> list[CellName]:
     """The cells that VARIANT or KERNEL/VARIANT stands for."""
     found = [cell for cell in cells if cell.variant == name] or [cell for cell in cells if str(cell) == name]
     if not found:
@@ -71,7 +71,7 @@ def named_cells(name: str, cells: Sequence[Cell]) -> list[Cell]:
     return found
 
 
-def pairs(cells: Sequence[Cell], against_first: bool) -> list[Pair]:
+def pairs(cells: Sequence[CellName], against_first: bool) -> list[Pair]:
     """Variants within a kernel, kernels within a variant, and against the first cell what is left."""
     if against_first or not cells:
         return [Pair(cell, cells[0]) for cell in cells[1:]]
@@ -87,12 +87,12 @@ def pairs(cells: Sequence[Cell], against_first: bool) -> list[Pair]:
 
 
 def with_namesakes(
-    found: Sequence[Pair], cells: Sequence[Cell], together: Callable[[Cell, Cell], bool]
+    found: Sequence[Pair], cells: Sequence[CellName], together: Callable[[CellName, CellName], bool]
 ) -> Iterator[Pair]:
     """NAME#2 is also compared with NAME, and a cell with the baseline of the sweep that it ran in."""
-    present, later = set(cells), dict[Cell, list[Cell]]()
+    present, later = set(cells), dict[CellName, list[CellName]]()
     for cell in cells:
-        firsts = (Cell(cell.kernel, first_name(cell.variant)), first_cell(cell))
+        firsts = (CellName(cell.kernel, first_name(cell.variant)), first_cell(cell))
         if first := next((first for first in firsts if first != cell and first in present), None):
             later.setdefault(first, []).append(cell)
     for pair in found:
@@ -106,7 +106,7 @@ def with_namesakes(
         yield from (Pair(cell, first) for cell in namesakes if (first, cell) not in asked)
 
 
-def costs(cells: Sequence[Cell], analysis: Analysis) -> Iterator[Cost]:
+def costs(cells: Sequence[CellName], analysis: Analysis) -> Iterator[Cost]:
     kernels: dict[str, set[str]] = {}
     for cell in cells:
         kernels.setdefault(cell.kernel, set()).add(cell.variant)
@@ -118,7 +118,7 @@ def costs(cells: Sequence[Cell], analysis: Analysis) -> Iterator[Cost]:
 
 def _split(kernel: str, split: Split, variants: set[str]) -> Iterator[Cost]:
     def between(more: str, less: str) -> Weights:
-        return _sum((1, {Cell(kernel, more): 1.0}), (-1, {Cell(kernel, less): 1.0}))
+        return _sum((1, {CellName(kernel, more): 1.0}), (-1, {CellName(kernel, less): 1.0}))
 
     left_out = split.method == "leave-one-out"
     parts = {
@@ -135,7 +135,7 @@ def _split(kernel: str, split: Split, variants: set[str]) -> Iterator[Cost]:
 def _factorial(kernel: str, axes: Axes) -> Iterator[Cost]:
     """Each step along an axis from off, or else from its first value; then each two such steps together."""
     variant_at = {frozenset(place.items()): variant for variant, place in axes.items()}
-    levels: dict[str, list[Wish]] = {}
+    levels: dict[str, list[Choice]] = {}
     for axis, level in dict.fromkeys(item for place in axes.values() for item in place.items()):
         levels.setdefault(axis, []).append(level)
     start = {axis: False if False in values else values[0] for axis, values in levels.items()}
@@ -147,18 +147,20 @@ def _factorial(kernel: str, axes: Axes) -> Iterator[Cost]:
             for count in range(len(chosen) + 1)
             for back in itertools.combinations(chosen, count)
         ]
-        terms: list[Weights] = []
+        limits: list[Weights] = []
         for place in (place for place in axes.values() if set(chosen) <= place.items()):
             found = [variant_at.get(frozenset((place | corner).items()), "") for corner in corners]
             if all(found):
-                terms.append({Cell(kernel, v): (-1) ** len(c) for v, c in zip(found, corners, strict=True)})
-        if terms:
+                limits.append(
+                    {CellName(kernel, v): (-1) ** len(c) for v, c in zip(found, corners, strict=True)}
+                )
+        if limits:
             name = " with ".join(_step_name(axis, level, start[axis]) for axis, level in chosen)
-            weights = _sum(*((1 / len(terms), term) for term in terms))
+            weights = _sum(*((1 / len(limits), term) for term in limits))
             yield Cost("main" if len(chosen) == 1 else "interaction", name, kernel, weights)
 
 
-def _step_name(axis: str, level: Wish, start: Wish) -> str:
+def _step_name(axis: str, level: Choice, start: Choice) -> str:
     name = axis if level is True else f"{axis}={level}"
     return name if start is False else f"{name} over {'on' if start is True else start}"
 

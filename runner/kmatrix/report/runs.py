@@ -13,7 +13,7 @@ import numpy as np
 
 from kmatrix.host.errors import BadInput
 from kmatrix.report.names import first_cell, first_name
-from kmatrix.report.samples import Boot, Cell, Metric, Readings, Samples, converted, together
+from kmatrix.report.samples import Boot, CellName, Metric, Readings, Samples, converted, together
 from kmatrix.report.wording import counted, span
 
 # Values with fewer digits than this in all can be equal by chance.
@@ -38,7 +38,7 @@ def _agree(one: Sums, other: Sums) -> bool | None:
     return all(math.isclose(one[key], other[key]) for key in shared) if shared else None
 
 
-def _marks(cell: Cell, sums: Sums) -> list[tuple[object, ...]]:
+def _marks(cell: CellName, sums: Sums) -> list[tuple[object, ...]]:
     """What to look a copy up by."""
     digits = {key: f"{total:.9g}" for key, total in sums.items()}
     telling = sum(len(text.replace(".", "").strip("0")) for text in digits.values()) >= _TELLING_DIGITS
@@ -53,8 +53,8 @@ class _Run:
     shift: int
     after: float
     last: int = 0
-    boots: dict[tuple[int, Cell], dict[Cell, int]] = field(default_factory=dict)
-    cells: set[Cell] = field(default_factory=set)
+    boots: dict[tuple[int, CellName], dict[CellName, int]] = field(default_factory=dict)
+    cells: set[CellName] = field(default_factory=set)
     # The round that has each mark, or None where several have.
     marks: dict[tuple[object, ...], int | None] = field(default_factory=dict)
 
@@ -76,9 +76,9 @@ class Runs:
         self._runs: dict[str, list[_Run]] = {}
         sweeps: dict[tuple[str, int], _Run] = {}
         for index, boot in enumerate(samples.boots):
-            assert boot.visit
+            assert boot.recorded
             if (boot.host, boot.run) not in sweeps:
-                shift = boot.round - boot.visit.attempt.round - 1
+                shift = boot.round - boot.recorded.attempt.round - 1
                 sweeps[boot.host, boot.run] = _Run(None, shift, shift)
                 self._runs.setdefault(boot.host, []).append(sweeps[boot.host, boot.run])
             run = sweeps[boot.host, boot.run]
@@ -103,7 +103,7 @@ class Runs:
             for local, index, run in self._place(boots, sums, host, source):
                 places[local], boot = index, self._samples.boots[index]
                 # A journal has all that its boots yielded, and may have left some of it out for a reason.
-                if not boot.visit:
+                if not boot.recorded:
                     fresh[local] = sums[local].keys() - self._sums[index].keys()
                     self._sums[index] = sums[local] | self._sums[index]
                     run.note(index, boot, self._sums[index])

@@ -9,16 +9,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmatrix.formats import units
-from kmatrix.formats.history import History, Visit
 from kmatrix.formats.plan import Analysis
 from kmatrix.formats.records import Status
 from kmatrix.formats.workloads import Better
+from kmatrix.results.history import History, RecordedBoot
 
 Floats = NDArray[np.float64]
 Integers = NDArray[np.int64]
 
 
-class Cell(NamedTuple):
+class CellName(NamedTuple):
     kernel: str
     variant: str
 
@@ -49,19 +49,19 @@ class Boot(NamedTuple):
 
     host: str
     round: int
-    cell: Cell
+    cell: CellName
     cpu: str = ""
-    visit: Visit | None = None
+    recorded: RecordedBoot | None = None
     run: int = 0
     unknown: tuple[str, ...] = ()
 
     @property
     def status(self) -> Status:
-        return self.visit.status if self.visit else "unverified"
+        return self.recorded.status if self.recorded else "unverified"
 
     @property
     def counted(self) -> bool:
-        return self.visit is None or self.visit.status == "ok"
+        return self.recorded is None or self.recorded.status == "ok"
 
 
 class Readings(NamedTuple):
@@ -97,7 +97,7 @@ class Samples:
 
     boots: list[Boot] = field(default_factory=list)
     readings: dict[Metric, Readings] = field(default_factory=dict)
-    cells: list[Cell] = field(default_factory=list)
+    cells: list[CellName] = field(default_factory=list)
     analysis: Analysis = field(default_factory=Analysis)
     histories: list[History] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
@@ -117,10 +117,10 @@ class Samples:
         rules = (rule for history in self.histories for rule in history.plan.rules)
         return {rule.name: rule.file for rule in rules if rule.file and not rule.parts}
 
-    def verified(self) -> dict[tuple[str, Cell], list[Visit]]:
+    def verified(self) -> dict[tuple[str, CellName], list[RecordedBoot]]:
         """The boots that proved their state, by CPU model and cell."""
-        found: dict[tuple[str, Cell], list[Visit]] = {}
+        found: dict[tuple[str, CellName], list[RecordedBoot]] = {}
         for boot in self.boots:
-            if boot.visit and boot.counted:
-                found.setdefault((boot.cpu, boot.cell), []).append(boot.visit)
+            if boot.recorded and boot.counted:
+                found.setdefault((boot.cpu, boot.cell), []).append(boot.recorded)
         return found

@@ -15,7 +15,7 @@ from kmatrix.report.as_text import plain_text, show_text
 from kmatrix.report.csv_writer import csv_text
 from kmatrix.report.inputs import sources
 from kmatrix.report.outline import outline
-from kmatrix.sweep.results import NoJournal, open_journal
+from kmatrix.results.opening import NoJournal, open_journal
 
 _PICTURES = (".svg", ".png")
 

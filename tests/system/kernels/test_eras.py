@@ -5,9 +5,9 @@ import itertools
 import pytest
 
 from kmatrix.host.resources import resource
-from kmatrix.kernels.builds import configured
-from kmatrix.kernels.ready_made import ready_made
-from kmatrix.kernels.requests import read_fragment
+from kmatrix.kernels.build.builds import configured
+from kmatrix.kernels.config.requests import read_fragment
+from kmatrix.kernels.prebuilt.ready_made import ready_made
 from kmatrix.plan.kernel_spec import KernelTable, kernel_spec
 from kmatrix.plan.load import load_matrix
 from tests.system import harness

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from kmatrix.sweep.guest import Guest
+from kmatrix.targets.qemu.guest import Guest
 from tests.system import harness
 from tests.system.debian_guest import make_guest
 from tests.unit.kernels.signing import signing_key

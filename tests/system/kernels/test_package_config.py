@@ -5,9 +5,9 @@ import lzma
 import pytest
 
 from kmatrix.host import debian
-from kmatrix.kernels.builds import source_trees
-from kmatrix.kernels.config import read_config
-from kmatrix.kernels.package_config import package_job
+from kmatrix.kernels.build.builds import source_trees
+from kmatrix.kernels.config.dotconfig import read_config
+from kmatrix.kernels.packages.package_config import package_job
 from kmatrix.plan.load import load_matrix
 
 MATRIX = """

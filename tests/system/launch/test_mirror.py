@@ -2,7 +2,7 @@
 
 import pytest
 
-from kmatrix.sweep.results import load_history, open_journal
+from kmatrix.results.opening import load_history, open_journal
 from tests.system.harness import STOCK
 from tests.system.launch.server import LEFT_BEHIND, ONE_VARIANT, Server, image_in, steps_in
 
@@ -35,7 +35,9 @@ def test_a_sweep_on_raid1_writes_both_halves_and_neither_superblock(tmp_path):
     swept = server.fetch(IMAGE, tmp_path / "swept.img")
     history = load_history(swept)
     assert history.complete
-    assert [(visit.status, visit.measured[0].result.error) for visit in history.visits] == [("ok", "")]
+    assert [(recorded.status, recorded.measured[0].result.error) for recorded in history.recorded_boots] == [
+        ("ok", "")
+    ]
 
     with open_journal(swept) as journal:
         server.lose_write(0, IMAGE, journal.start + list(journal.entries())[-1].offset)

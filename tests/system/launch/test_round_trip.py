@@ -4,8 +4,8 @@ import os
 
 import pytest
 
-from kmatrix.sweep.guest import Guest
-from kmatrix.sweep.results import load_history
+from kmatrix.results.opening import load_history
+from kmatrix.targets.qemu.guest import Guest
 from tests.system.harness import SMALL, STOCK, boot, report
 from tests.system.launch.server import FUSE, LEFT_BEHIND, MEGABYTE, ONE_VARIANT, Server, image_in
 
@@ -71,15 +71,15 @@ off
     server.check_unharmed()
 
     image = server.fetch("/root/sweep.img", tmp_path / "after.img")
-    result, visits = report(image), load_history(image).visits
+    result, recorded_boots = report(image), load_history(image).recorded_boots
     assert result["complete"]
     assert [(b["host"], b["status"]) for b in result["boots"]] == [
         ("there", s) for s in ("ok", "failed", "ok")
     ]
-    for visit in visits:
-        assert "IPMI" in visit.facts.watchdog
-        assert not any(measured.result.error for measured in visit.measured)
-        assert "ext4 on disk" in visit.measured[0].result.notes["storage"]
+    for recorded in recorded_boots:
+        assert "IPMI" in recorded.facts.watchdog
+        assert not any(measured.result.error for measured in recorded.measured)
+        assert "ext4 on disk" in recorded.measured[0].result.notes["storage"]
 
 
 def test_on_xfs_the_ipmi_watchdog_ends_a_hang_and_the_resume_can_be_cancelled(tmp_path):

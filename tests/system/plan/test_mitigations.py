@@ -2,8 +2,8 @@
 
 import pytest
 
-from kmatrix.sweep.guest import Guest
-from kmatrix.sweep.results import load_history
+from kmatrix.results.opening import load_history
+from kmatrix.targets.qemu.guest import Guest
 from tests.system import harness
 
 COMMON = """
@@ -77,7 +77,7 @@ def sweep(folder, matrix, cpu):
         machine.wait_until_off()
     history = load_history(image)
     assert history.complete
-    return {visit.cell.name: visit for visit in history.visits}
+    return {recorded.cell.name: recorded for recorded in history.recorded_boots}
 
 
 def switched_on(boot):

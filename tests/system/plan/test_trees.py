@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from kmatrix.agent.evidence import read_states
-from kmatrix.formats.facts import Facts
-from kmatrix.kernels.sources import source_tree
+from kmatrix.formats.records import Facts
+from kmatrix.kernels.sources.trees import source_tree
+from kmatrix.mitigations.evidence import read_states
 from kmatrix.plan import cmdline, switches
 from kmatrix.plan.kernel_spec import KernelTable, kernel_spec
 from kmatrix.plan.table import load_table
@@ -42,8 +42,10 @@ def test_the_table_covers_the_tree(package, later):
     assert files == {row.file for row in TABLE.values()} - {""}
 
     # KVM's parameter is a module's, and is declared another way.
-    settings = [(row, wish) for row in TABLE.values() for wish in (True, False, *row.modes)]
-    words = {word for row, wish in settings for word in row.parameters(wish) if not word.startswith("kvm.")}
+    settings = [(row, choice) for row in TABLE.values() for choice in (True, False, *row.modes)]
+    words = {
+        word for row, choice in settings for word in row.parameters(choice) if not word.startswith("kvm.")
+    }
     unknown = {cmdline.key(word) for word in words if f'"{cmdline.key(word)}"' not in code}
     values = {word.partition("=")[2] for word in words} - {""}
     unknown |= {v for v in values if f'"{v}"' not in code and not all(f'"{p}"' in code for p in v.split(","))}

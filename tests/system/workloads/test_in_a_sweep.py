@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from kmatrix.host.resources import resource
-from kmatrix.sweep.results import load_history
+from kmatrix.results.opening import load_history
 from tests.system import harness
 
 
@@ -20,9 +20,9 @@ def one_boot(folder, names, tables="", kernel=harness.SMALL):
 def results(image, *options, status=0):
     """For each boot, its results by workload."""
     harness.kmatrix("qemu", image, "--cpu", "Haswell-v4", *options, status=status)
-    visits = load_history(image).visits
-    assert all(visit.attempt.progress.retries == 0 for visit in visits)
-    return [{each.result.workload: each.result for each in visit.measured} for visit in visits]
+    recorded_boots = load_history(image).recorded_boots
+    assert all(recorded.attempt.progress.retries == 0 for recorded in recorded_boots)
+    return [{each.result.workload: each.result for each in recorded.measured} for recorded in recorded_boots]
 
 
 def values(result):

@@ -5,9 +5,9 @@ import shutil
 
 import pytest
 
-from kmatrix.kernels.ready_made import ready_made
+from kmatrix.kernels.prebuilt.ready_made import ready_made
 from kmatrix.plan.kernel_spec import KernelTable, kernel_spec
-from kmatrix.sweep.results import load_history
+from kmatrix.results.opening import load_history
 from tests.system import harness
 
 MATRIX = """
@@ -51,8 +51,8 @@ def test_servers_start_as_their_own_users_on_a_kernel_with_few_compressions(tmp_
     (tmp_path / f"config-{stock.release}").write_text(config)
     image = harness.build(tmp_path, MATRIX.format(modules=stock.modules))
     harness.kmatrix("qemu", image, "--cpu", "Haswell-v4")
-    [visit] = load_history(image).visits
-    result = visit.measured[0].result
+    [recorded] = load_history(image).recorded_boots
+    result = recorded.measured[0].result
     assert result.error == "", result.output
     users = {
         "postgres": "postgres",

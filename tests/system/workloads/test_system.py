@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from kmatrix.sweep.results import load_history
+from kmatrix.results.opening import load_history
 from tests.system import harness
 
 # What it prints has to be the same wherever it runs.
@@ -96,9 +96,9 @@ def test_each_workload_meets_the_same_whole_system_as_in_try(tmp_path):
     names = json.dumps(re.findall(r"\[workload\.(\w+)\]", WORKLOADS))
     image = harness.build(tmp_path, f"rounds = 1\nworkloads = {names}\n{harness.STOCK}{WORKLOADS}")
     harness.kmatrix("qemu", image, "--cpu", "Haswell-v4", "--cpus", "1", "--memory", "400", status=1)
-    [visit] = load_history(image).visits
-    assert visit.attempt.progress.retries == 0
-    boot = {each.result.workload: each.result for each in visit.measured}
+    [recorded] = load_history(image).recorded_boots
+    assert recorded.attempt.progress.retries == 0
+    boot = {each.result.workload: each.result for each in recorded.measured}
     errors = {name: result.error for name, result in boot.items() if result.error}
     assert errors == {"fills": "its command step filled the memory that there is for files"}, boot
     assert boot["after"].output == "524288 8192\n"

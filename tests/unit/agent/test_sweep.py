@@ -7,7 +7,7 @@ from kmatrix.formats.journal import BLOCK, Journal, frame
 from kmatrix.formats.plan import Settings, round_order
 from kmatrix.formats.records import Assigned, Measured
 from kmatrix.formats.workloads import Result, Workload
-from kmatrix.sweep.outcome import shortcomings
+from kmatrix.results.outcome import shortcomings
 from tests.unit.fake_machine import FakeMachine, die, every_boot, finished, make_cell, make_plan, refuse
 
 
@@ -35,12 +35,12 @@ def append(machine, record):
 def test_firmware_starts_the_launcher_once_and_cells_jump_in_the_seeded_order(machine):
     history = machine.power_on()
     assert machine.starts == 1
-    assert [v.attempt.cell for v in history.visits] == round_order(7, 0, 3) + round_order(7, 1, 3)
-    assert [v.attempt.source for v in history.visits] == [
+    assert [v.attempt.cell for v in history.recorded_boots] == round_order(7, 0, 3) + round_order(7, 1, 3)
+    assert [v.attempt.source for v in history.recorded_boots] == [
         "launcher",
-        *(v.cell.name for v in history.visits[:-1]),
+        *(v.cell.name for v in history.recorded_boots[:-1]),
     ]
-    assert [len(v.measured) for v in history.visits] == [2] * 6
+    assert [len(v.measured) for v in history.recorded_boots] == [2] * 6
     assert history.complete and not shortcomings(history)
     assert any(line.startswith("boot 6 of 6: ") and line.endswith("about 10 s left") for line in machine.said)
 
@@ -55,7 +55,7 @@ def test_booting_a_complete_sweep_changes_nothing(machine):
 def test_the_wrong_kernel_is_kept_and_marked(machine):
     machine.changes = lambda: {"release": "4.15"} if machine.running == "b" else {}
     history = machine.power_on()
-    assert {(v.cell.variant, v.status) for v in history.visits} == {
+    assert {(v.cell.variant, v.status) for v in history.recorded_boots} == {
         ("a", "ok"),
         ("b", "unverified"),
         ("c", "ok"),
@@ -67,7 +67,7 @@ def test_the_wrong_kernel_is_kept_and_marked(machine):
 def test_a_cell_that_never_finishes_is_set_aside_after_five_losses_from_the_launcher(machine, step):
     on(machine, step, die, lambda: machine.running == "b")
     history = machine.power_on()
-    losses = [v for v in history.visits if v.status == "failed"]
+    losses = [v for v in history.recorded_boots if v.status == "failed"]
     assert sum(v.attempt.source == "launcher" for v in losses) == 5
     assert {v.attempt.call for v in losses} == {"kexec_file_load", "kexec_load"}
     assert finished(history) == every_boot("ac")
@@ -80,10 +80,10 @@ def test_a_cell_that_has_finished_before_loses_only_one_boot_after_ten_losses(tm
         machine,
         "measure",
         die,
-        lambda: machine.running == "b" and machine.history().visits[-1].attempt.round == 1,
+        lambda: machine.running == "b" and machine.history().recorded_boots[-1].attempt.round == 1,
     )
     history = machine.power_on()
-    assert sum(v.status == "failed" and v.attempt.source == "launcher" for v in history.visits) == 10
+    assert sum(v.status == "failed" and v.attempt.source == "launcher" for v in history.recorded_boots) == 10
     assert finished(history) == [boot for boot in every_boot(rounds=3) if boot != (1, "b")]
     assert shortcomings(history) == ["k/b was given up in round 2"]
 
@@ -103,27 +103,27 @@ def test_the_other_kexec_call_is_tried_and_then_kept(machine, step, action, loss
     on(machine, step, action, lambda: machine.call == "kexec_file_load")
     history = machine.power_on()
     assert finished(history) == every_boot()
-    assert len(history.visits) == 6 + losses
-    assert {v.attempt.call for v in history.visits if v.status == "ok"} == {"kexec_load"}
+    assert len(history.recorded_boots) == 6 + losses
+    assert {v.attempt.call for v in history.recorded_boots if v.status == "ok"} == {"kexec_load"}
 
 
 def test_a_cell_that_no_call_loads_is_set_aside_with_the_refusal(machine):
     on(machine, "load", refuse, lambda: machine.target == "c")
     history = machine.power_on()
     assert finished(history) == every_boot("ab")
-    assert all("kexec_load: not today" in v.reason for v in history.visits if v.cell.variant == "c")
+    assert all("kexec_load: not today" in v.reason for v in history.recorded_boots if v.cell.variant == "c")
 
 
 def test_a_cell_that_cannot_kexec_resets_and_loses_nothing(machine):
     on(machine, "load", refuse, lambda: machine.running != "launcher")
-    assert len(machine.power_on().visits) == machine.starts == 6
+    assert len(machine.power_on().recorded_boots) == machine.starts == 6
 
 
 @pytest.mark.parametrize("step", ["arm", "prepare", "measure", "wake", "load", "jump"])
 def test_an_agent_that_crashes_ends_the_sweep_without_a_loop(machine, step):
     on(machine, step, lambda: 1 / 0)
     history = machine.power_on(most_starts=20)
-    told = history.stopped + "".join(v.reason for v in history.visits) + "".join(machine.said)
+    told = history.stopped + "".join(v.reason for v in history.recorded_boots) + "".join(machine.said)
     assert "the agent failed: ZeroDivisionError" in told
 
 
@@ -149,7 +149,7 @@ def test_too_little_memory_and_lockdown_are_said_before_any_jump(tmp_path):
     assert "too little memory: the sweep needs 8.7 GB, and there is 1.1 GB" in machine.power_on().stopped
     machine.locked_down = lambda: True
     assert "Secure Boot" in machine.power_on().stopped
-    assert not machine.history().visits
+    assert not machine.history().recorded_boots
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -177,11 +177,9 @@ def test_power_cuts_in_the_middle_of_writes_lose_no_finished_boot_and_count_none
 
 
 def test_a_panic_is_named_from_what_the_kernel_left_behind(machine):
-    machine.last_words = lambda: (
-        "<0>[ 3.1] Kernel panic - not syncing: Fatal exception\n<4>[ 3.2] Call Trace:"
-    )
+    machine.crash_log = lambda: "<0>[ 3.1] Kernel panic - not syncing: Fatal exception\n<4>[ 3.2] Call Trace:"
     on(machine, "measure", die, lambda: machine.starts == 1)
-    lost = machine.power_on().visits[0]
+    lost = machine.power_on().recorded_boots[0]
     assert lost.reason.startswith("the kernel panicked: Fatal exception (")
     assert "Call Trace" in lost.log
 
@@ -200,30 +198,30 @@ def test_state_that_outlives_kexec_makes_a_cell_reset_instead(tmp_path, left_beh
     machine = FakeMachine(tmp_path, make_plan([make_cell(name, five_level=name == "a") for name in "abc"], 4))
     clean = {"msrs": {"0x48": 0, "0xc0000080": 0xD01}}
     machine.changes = lambda: clean | (left_behind if machine.running == "a" else {})
-    visits = machine.power_on().visits
-    assert len(visits) == 12
-    assert {v.attempt.source for v in visits if v.cell.variant != "a"} <= {"launcher", "k/b", "k/c"}
-    assert any(v.attempt.source == "k/b" for v in visits)
+    recorded_boots = machine.power_on().recorded_boots
+    assert len(recorded_boots) == 12
+    assert {v.attempt.source for v in recorded_boots if v.cell.variant != "a"} <= {"launcher", "k/b", "k/c"}
+    assert any(v.attempt.source == "k/b" for v in recorded_boots)
     assert any(reason in line for line in machine.said)
 
 
 def test_a_reset_before_every_cell_on_request(tmp_path):
     machine = FakeMachine(tmp_path, make_plan(settings=Settings(reset="always")))
-    assert [v.attempt.source for v in machine.power_on().visits] == ["launcher"] * 6
+    assert [v.attempt.source for v in machine.power_on().recorded_boots] == ["launcher"] * 6
 
 
 def test_microcode_is_verified_by_revision_and_never_handed_on(tmp_path):
     updates = {"a": {"306c3": (0x28,)}, "b": {"306c3": (0x29,)}, "c": {"50654": (1,)}, "d": {}}
     machine = FakeMachine(tmp_path, make_plan([make_cell(n, microcode=m) for n, m in updates.items()], 3))
     machine.changes = lambda: {"microcode": "0x28"} if machine.running == "a" else {}
-    visits = machine.power_on().visits
-    assert {v.cell.variant: v.reason for v in visits} == {
+    recorded_boots = machine.power_on().recorded_boots
+    assert {v.cell.variant: v.reason for v in recorded_boots} == {
         "a": "",
         "b": "the microcode revision is 0x1, not 0x29",
         "c": "the microcode that was asked for has no update for this CPU (306c3)",
         "d": "",
     }
-    assert not any(v.attempt.source == "k/a" and v.cell.variant != "a" for v in visits)
+    assert not any(v.attempt.source == "k/a" and v.cell.variant != "a" for v in recorded_boots)
 
 
 @pytest.mark.parametrize(
@@ -243,7 +241,7 @@ def test_microcode_is_verified_by_revision_and_never_handed_on(tmp_path):
 def test_an_unfair_start_is_marked(tmp_path, settings, changes, reason):
     machine = FakeMachine(tmp_path, make_plan("a", 1, settings=settings))
     machine.changes = lambda: changes if machine.cell else {}
-    assert [(v.status, v.reason) for v in machine.power_on().visits] == [("unverified", reason)]
+    assert [(v.status, v.reason) for v in machine.power_on().recorded_boots] == [("unverified", reason)]
 
 
 def test_hosts_form_a_latin_square_in_every_round(tmp_path):
@@ -251,9 +249,9 @@ def test_hosts_form_a_latin_square_in_every_round(tmp_path):
     for host in "xyz":
         machine = FakeMachine(tmp_path, make_plan(hosts=tuple("xyz")))
         append(machine, Assigned(host))
-        visits = machine.power_on().visits
-        assert {v.host for v in visits} == {host}
-        orders.append([v.cell.variant for v in visits])
+        recorded_boots = machine.power_on().recorded_boots
+        assert {v.host for v in recorded_boots} == {host}
+        orders.append([v.cell.variant for v in recorded_boots])
     assert all(sorted(at_once) == list("abc") for at_once in zip(*orders, strict=True))
 
 
@@ -265,9 +263,9 @@ def test_a_stick_that_moves_to_another_machine_becomes_another_host(tmp_path):
         machine.serial = "second"
         die()
 
-    on(machine, "wake", move, lambda: len(machine.history().visits) == 2)
+    on(machine, "wake", move, lambda: len(machine.history().recorded_boots) == 2)
     history = machine.power_on()
-    assert [v.host for v in history.visits] == ["x"] * 2 + ["x-second"] * 4
+    assert [v.host for v in history.recorded_boots] == ["x"] * 2 + ["x-second"] * 4
     assert "moved to another machine" in history.remarks()[0]
 
 
@@ -290,7 +288,7 @@ def test_a_stick_that_moves_to_another_machine_becomes_another_host(tmp_path):
 def test_a_sysctl_counts_if_the_kernel_took_it_and_it_is_in_force(tmp_path, wanted, actual, taken, counts):
     machine = FakeMachine(tmp_path, make_plan([make_cell("a", sysctls={"vm.x": wanted})], 1))
     machine.changes = lambda: {"sysctls": {"vm.x": actual}, "sysctls_taken": ("vm.x",) * taken}
-    assert machine.power_on().visits[0].status == ("ok" if counts else "unverified")
+    assert machine.power_on().recorded_boots[0].status == ("ok" if counts else "unverified")
 
 
 def failing(machine, when):
@@ -327,5 +325,5 @@ def test_parameters_that_the_kernel_did_not_use_are_named_and_the_boot_counts(tm
     cell = make_cell("a", parameters=("nopti", "a-b=1", "c", "nvme.x=1", "sysctl.vm.y=2"))
     machine = FakeMachine(tmp_path, make_plan([cell], 1))
     machine.log, machine.changes = lambda: log, lambda: {"handed_to_init": handed}
-    (visit,) = machine.power_on().visits
-    assert (visit.status, " ".join(visit.unknown_parameters)) == ("ok", unknown)
+    (recorded,) = machine.power_on().recorded_boots
+    assert (recorded.status, " ".join(recorded.unknown_parameters)) == ("ok", unknown)

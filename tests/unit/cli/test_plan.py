@@ -7,10 +7,10 @@ import tomllib
 import jsonschema
 import pytest
 
-from kmatrix.agent.evidence import read_states
 from kmatrix.cli.main import main
-from kmatrix.formats.facts import Facts
+from kmatrix.formats.records import Facts
 from kmatrix.host.resources import resource
+from kmatrix.mitigations.evidence import read_states
 from kmatrix.plan.starter import starter
 from kmatrix.plan.switches import rules
 from kmatrix.plan.table import load_table

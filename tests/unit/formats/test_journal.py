@@ -7,10 +7,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.formats import crash_area
-from kmatrix.formats.history import read_history
-from kmatrix.formats.journal import BLOCK, MAGIC, Journal, Unreadable
-from kmatrix.formats.room import shorten
+from kmatrix.formats.journal import BLOCK, MAGIC, Journal, Unreadable, shorten
+from kmatrix.linux import crash_area
+from kmatrix.results.history import read_history
 from tests.unit.fake_machine import FakeMachine, every_boot, finished, make_plan
 
 
@@ -54,17 +53,17 @@ def test_a_damaged_record_is_named_and_costs_only_its_own_boot(whole):
         f"a torn or damaged record at byte {ended} of the journal was dropped",
         "results are missing for k/a in round 1; `kmatrix requeue` queues them again",
     ]
-    assert [visit.status for visit in history.visits] == ["failed"] + ["ok"] * 5
+    assert [recorded.status for recorded in history.recorded_boots] == ["failed"] + ["ok"] * 5
 
 
 def test_a_boot_whose_proof_is_damaged_does_not_count_as_verified(whole):
     history = history_of(whole[: 3 * BLOCK] + bytes(BLOCK) + whole[4 * BLOCK :])
-    assert [visit.status for visit in history.visits] == ["unverified"] + ["ok"] * 5
+    assert [recorded.status for recorded in history.recorded_boots] == ["unverified"] + ["ok"] * 5
 
 
 def test_a_boot_never_gets_the_records_of_the_next(whole):
     history = history_of(whole[: 6 * BLOCK] + bytes(2 * BLOCK) + whole[8 * BLOCK :])
-    assert [(v.status, len(v.measured)) for v in history.visits] == [("failed", 2)] + [("ok", 2)] * 4
+    assert [(v.status, len(v.measured)) for v in history.recorded_boots] == [("failed", 2)] + [("ok", 2)] * 4
 
 
 def test_a_newer_format_is_refused_rather_than_misread(whole):

@@ -7,8 +7,8 @@ import sys
 import pytest
 
 from kmatrix.cli.main import main
-from kmatrix.host import annex, cache, inventory
-from kmatrix.sweep import doctor
+from kmatrix.host import cache, inventory, relocation
+from kmatrix.targets import doctor
 
 
 @pytest.fixture(autouse=True)
@@ -118,7 +118,7 @@ def test_an_entry_is_known_by_its_lock_or_by_its_manifest():
 
 def test_the_annex_displaces_nothing_of_the_users(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a b"))
-    monkeypatch.setattr(annex, "_PARENT", str(tmp_path))
+    monkeypatch.setattr(relocation, "_PARENT", str(tmp_path))
     own = [cache.root() / "objects/mine", tmp_path / "work/trees/mine"]
     for path in own:
         path.mkdir(parents=True)

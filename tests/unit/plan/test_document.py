@@ -59,8 +59,8 @@ def test_paths_start_at_the_matrix_and_may_hold_accents(tmp_path, monkeypatch):
 
 def test_the_kernels_words_for_true_and_false_are_taken(tmp_path):
     variant = '[variants.v]\npti = "on"\nmds = "Off"\ntaa = true\nspectre_v2 = "eIBRS, lfence"'
-    wishes = load(tmp_path, STOCK + variant).cells[0].variant.wishes
-    assert wishes == {"pti": True, "mds": False, "taa": True, "spectre_v2": "eibrs,lfence"}
+    choices = load(tmp_path, STOCK + variant).cells[0].variant.choices
+    assert choices == {"pti": True, "mds": False, "taa": True, "spectre_v2": "eibrs,lfence"}
 
 
 def test_a_version_in_a_tables_name_is_read_as_meant(tmp_path):

@@ -6,8 +6,8 @@ from tests.unit.plan.matrices import SOURCE, STOCK, load, refusal, with_variant
 AXES = "[axes]\npti = [true, false]\nretpoline = [true, false]\n"
 
 
-def wishes(matrix):
-    return {cell.variant.name: cell.variant.wishes for cell in matrix.cells}
+def choices(matrix):
+    return {cell.variant.name: cell.variant.choices for cell in matrix.cells}
 
 
 def test_a_kernel_alone_is_a_matrix(tmp_path):
@@ -21,14 +21,14 @@ def test_a_kernel_alone_is_a_matrix(tmp_path):
 
 def test_axes_stand_for_every_combination_and_share_one_build(tmp_path):
     matrix = load(tmp_path, "rounds = 3\n" + SOURCE + STOCK + AXES)
-    assert wishes(matrix) == matrix.analysis.axes
-    assert list(wishes(matrix)) == [
+    assert choices(matrix) == matrix.analysis.axes
+    assert list(choices(matrix)) == [
         "pti+retpoline",
         "pti+noretpoline",
         "nopti+retpoline",
         "nopti+noretpoline",
     ]
-    assert wishes(matrix)["nopti+retpoline"] == {"pti": False, "retpoline": True}
+    assert choices(matrix)["nopti+retpoline"] == {"pti": False, "retpoline": True}
     assert (len(matrix.cells), len(matrix.builds), matrix.boots) == (8, 1, 24)
 
 
@@ -71,7 +71,7 @@ def test_the_control_repeats_the_baseline_in_the_same_build(tmp_path):
     matrix = load(tmp_path, 'control = true\nbaseline = "lts/nopti+retpoline"\n' + SOURCE + STOCK + AXES)
     (control,) = [cell for cell in matrix.cells if cell.variant.name == matrix.analysis.control]
     assert (control.name, len(matrix.builds)) == ("lts/nopti+retpoline-again", 1)
-    assert control.variant.wishes == {"pti": False, "retpoline": True}
+    assert control.variant.choices == {"pti": False, "retpoline": True}
 
 
 @pytest.mark.parametrize("margin", ['"2.5%"', '"2,5 %"', "0.025"])
@@ -109,11 +109,11 @@ def test_machine_and_launcher(tmp_path):
 def test_leave_one_out_takes_coupled_mitigations_together(tmp_path):
     top = 'split = "leave-one-out"\nsplit_among = ["pti", "taa", "bhi"]\n'
     matrix = load(tmp_path, top + with_variant("pti = true; retpoline = true; smt = false"))
-    assert wishes(matrix) == {
+    assert choices(matrix) == {
         "v": {"pti": True, "retpoline": True, "smt": False},
         "without-pti": {"pti": False, "retpoline": True, "smt": False},
         "without-spectre_v2": {"pti": True, "spectre_v2": False, "smt": False},
-        "without-buffers": wishes(matrix)["v"] | dict.fromkeys(["mds", "taa", "mmio", "rfds"], False),
+        "without-buffers": choices(matrix)["v"] | dict.fromkeys(["mds", "taa", "mmio", "rfds"], False),
         "all-off": {"mitigations": False, "smt": False},
     }
     split = matrix.analysis.split
@@ -124,8 +124,8 @@ def test_leave_one_out_takes_coupled_mitigations_together(tmp_path):
 def test_one_at_a_time_keeps_each_as_the_full_variant_has_it(tmp_path):
     top = 'split = "one-at-a-time"\nsplit_among = ["pti", "spectre_v2", "returns", "gds"]\n'
     matrix = load(tmp_path, top + with_variant("retpoline = true; gds = false"))
-    only = {name: wishes(matrix)[variant] for name, variant in matrix.analysis.split.parts.items()}
-    assert all(wish.pop("mitigations") is False for wish in only.values())
+    only = {name: choices(matrix)[variant] for name, variant in matrix.analysis.split.parts.items()}
+    assert all(choice.pop("mitigations") is False for choice in only.values())
     assert only == {
         "pti": {"pti": "auto"},
         "spectre_v2": {"retpoline": True, "spectre_v2_user": "auto", "bhi": "auto", "its": "auto"},
@@ -138,9 +138,9 @@ def test_a_split_of_everything_uses_the_variant_that_has_all_off(tmp_path, metho
     matrix = load(tmp_path, f'split = "{method}"\n' + with_variant("mitigations = false"))
     split = matrix.analysis.split
     assert (split.full, split.bare, matrix.analysis.baseline) == ("default", "v", "v")
-    named = {name for variant in split.parts.values() for name in wishes(matrix)[variant]}
+    named = {name for variant in split.parts.values() for name in choices(matrix)[variant]}
     forms = {"retpoline", "spectre_v2_user", "bhi", "its"}
-    assert named | forms >= {name for name, row in matrix.table.items() if row.blanket}
+    assert named | forms >= {name for name, row in matrix.table.items() if row.part_of_all}
 
 
 @pytest.mark.parametrize(

@@ -72,7 +72,7 @@ def test_all_off_works_on_a_kernel_that_may_be_older_than_the_parameter(paramete
 @pytest.mark.parametrize("symbols", [OLD, MIXED, NEW, None])
 def test_only_pti_is_made_of_single_switches(parameters, symbols):
     words = parameters("mitigations = false; pti = true", symbols).split()
-    others = {row.off for name, row in TABLE.items() if row.blanket and name != "pti"}
+    others = {row.off for name, row in TABLE.items() if row.part_of_all and name != "pti"}
     assert sorted(words) == sorted({"pti=on", *others})
 
 
@@ -180,10 +180,12 @@ WISHES = st.fixed_dictionaries(
 
 
 @given(st.lists(st.sampled_from([*TABLE]), max_size=4), WISHES)
-def test_no_accepted_variant_sets_a_parameter_two_ways(names, wishes):
-    wishes = {name: wish for name, wish in wishes.items() if name in ("mitigations", "spectre_v2", *names)}
+def test_no_accepted_variant_sets_a_parameter_two_ways(names, choices):
+    choices = {
+        name: choice for name, choice in choices.items() if name in ("mitigations", "spectre_v2", *names)
+    }
     try:
-        variant = settled("v", Variant("v", wishes), TABLE)
+        variant = settled("v", Variant("v", choices), TABLE)
     except BadInput as error:
         assert "contradicts" in str(error)
         return

@@ -11,12 +11,11 @@ from types import SimpleNamespace
 
 from kmatrix.cli.main import main
 from kmatrix.formats.blob import Blob
-from kmatrix.formats.facts import Facts
 from kmatrix.formats.journal import frame
 from kmatrix.formats.mitigations import Rule, State
-from kmatrix.formats.plan import Analysis, Boot, Cell, KernelInfo, Plan
+from kmatrix.formats.plan import Analysis, BootFiles, Cell, KernelInfo, Plan
 from kmatrix.formats.progress import Position
-from kmatrix.formats.records import LAUNCHER, Arrived, Assigned, Attempt, Ended, Measured, Started
+from kmatrix.formats.records import LAUNCHER, Arrived, Assigned, Attempt, Ended, Facts, Measured, Started
 from kmatrix.formats.workloads import Metric, Result, Workload
 
 HEADER = "host,round,kernel,variant,workload,metric,unit,better,value"
@@ -66,19 +65,19 @@ def columns(path, **variants):
     return table(path, rows)
 
 
-def cell(variant, kernel="6.1", **wishes):
+def cell(variant, kernel="6.1", **choices):
     info = KernelInfo(
         f"{kernel}.0", image_sha256=kernel, config_sha256=kernel, origin={"commit": "c0ffee" * 6}
     )
-    parameters = tuple(f"{name}={'on' if wish else 'off'}" for name, wish in wishes.items())
-    return Cell(kernel, variant, info, Boot(Blob(0, 0), (), " ".join(parameters)), parameters, wishes)
+    parameters = tuple(f"{name}={'on' if choice else 'off'}" for name, choice in choices.items())
+    return Cell(kernel, variant, info, BootFiles(Blob(0, 0), (), " ".join(parameters)), parameters, choices)
 
 
 ON_AND_OFF = (cell("off", pti=False), cell("on", pti=True))
 
 
 def pti_costs_a_fifth(cell):
-    return {"getppid": 120 if cell.wishes.get("pti") else 100, "loop": 50}
+    return {"getppid": 120 if cell.choices.get("pti") else 100, "loop": 50}
 
 
 def sweep(
@@ -114,7 +113,8 @@ def sweep(
             first_try=position.progress.retries == 0,
             facts=Facts(chosen.info.release, cmdline=chosen.boot.cmdline, cpu_model="Haswell", cpus_online=2),
             states={
-                n: State("on" if wish else "off", vulnerable=not wish) for n, wish in chosen.wishes.items()
+                n: State("on" if choice else "off", vulnerable=not choice)
+                for n, choice in chosen.choices.items()
             },
             result=Result("syscall", metrics),
             sensors={},
@@ -153,7 +153,7 @@ def factorial(path, **more):
     places = {f"p{p:d}r{r:d}": {"pti": p, "retpoline": r} for p in (False, True) for r in (False, True)}
 
     def costs(cell):
-        pti, retpoline = cell.wishes.values()
+        pti, retpoline = cell.choices.values()
         factor = (
             {"6.1": 1.12, "6.12": 1.05}[cell.kernel] ** pti * 1.03**retpoline * 1.02 ** (pti and retpoline)
         )

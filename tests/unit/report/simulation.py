@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from kmatrix.report.analysis import Results
-from kmatrix.report.samples import Boot, Cell, Metric, Readings, Samples
+from kmatrix.report.samples import Boot, CellName, Metric, Readings, Samples
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class World:
 
     def samples(self, rng, effect=1.0):
         """`effect` slows the first metric of the last cell."""
-        cells = [Cell("k", f"v{number}") for number in range(self.cells)]
+        cells = [CellName("k", f"v{number}") for number in range(self.cells)]
         places = [
             (host, number, cell)
             for host in range(self.hosts)

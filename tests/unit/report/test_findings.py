@@ -126,7 +126,7 @@ def test_the_costs_beside_a_change_come_from_its_own_rounds(path):
     def change(boot):
         if boot.round < 3 and boot.cell.kernel == "6.12":
             boot.ended = Ended("unverified")
-        elif boot.round < 3 and boot.cell.wishes["pti"]:
+        elif boot.round < 3 and boot.cell.choices["pti"]:
             yielding(lambda boot: [60.001], name="getppid")(boot)
 
     entry = only(report(factorial(path, change=change))["changes"], name="pti", metric="getppid")

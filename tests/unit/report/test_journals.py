@@ -362,7 +362,7 @@ def test_every_proven_cost_is_among_the_findings(path):
     places = {str(n): {m: bool(n >> i & 1) for i, m in enumerate("vwxyz")} for n in range(32)}
 
     def costs(cell):
-        return {"getppid": math.prod(1.1 + i / 10 for i, on in enumerate(cell.wishes.values()) if on)}
+        return {"getppid": math.prod(1.1 + i / 10 for i, on in enumerate(cell.choices.values()) if on)}
 
     sweep(path, [cell(name, **place) for name, place in places.items()], costs, axes=places, rounds=3)
     assert "A smaller effect is also proven for v." in words(path)

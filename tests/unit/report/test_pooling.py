@@ -53,7 +53,7 @@ def second(tmp_path):
     [
         ({"parameters": ("pti=on", "nosmt")}, "boot parameters (pti=on nosmt against pti=on)"),
         ({"sysctls": {"vm.swappiness": "1"}}, "sysctls (vm.swappiness=1 against none)"),
-        ({"wishes": {"pti": True, "mds": False}}, "mitigations"),
+        ({"choices": {"pti": True, "mds": False}}, "mitigations"),
         ({"microcode": {"306c3": (40,)}}, "microcode"),
         ({"info": replace(ON.info, image_sha256="other")}, "build"),
     ],

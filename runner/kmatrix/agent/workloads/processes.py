@@ -15,9 +15,8 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from kmatrix.agent import sysfs
-from kmatrix.agent.workloads import libc
 from kmatrix.agent.workloads.failures import Failures
+from kmatrix.linux import libc, sysfs
 
 _PIPE_SIZE = 1 << 20
 _LOOK_EVERY = 0.02

@@ -6,11 +6,12 @@ import os
 import subprocess
 from dataclasses import dataclass
 
-from kmatrix.agent import programs
-from kmatrix.agent.workloads import devices, libc, system, traces
-from kmatrix.agent.workloads.steps import Site, Stop, memory_shortage, run_steps
+from kmatrix.agent.workloads import system, traces
+from kmatrix.agent.workloads.steps import Surroundings, WorkloadFailed, memory_shortage, run_steps
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.workloads import FILES, WORK, Result, Workload
+from kmatrix.linux import libc, programs
+from kmatrix.linux.block import devices
 
 _PACK = f"{system.PRIVATE}/pack"
 # One tmpfs holds both the root and /dev/shm, so that one limit bounds the two together.
@@ -40,16 +41,16 @@ def run_workload(workload: Workload, place: Place) -> Result:
     try:
         with contextlib.ExitStack() as undo:
             return run_steps(workload, _site(workload, place, undo))
-    except (Stop, OSError, subprocess.SubprocessError) as error:
+    except (WorkloadFailed, OSError, subprocess.SubprocessError) as error:
         return Result(workload.name, error=f"its place could not be made ready: {error}"[:1000])
 
 
 _is_whole = functools.cache(devices.is_whole)
 
 
-def _site(workload: Workload, place: Place, undo: contextlib.ExitStack) -> Site:
+def _site(workload: Workload, place: Place, undo: contextlib.ExitStack) -> Surroundings:
     if workload.pack and not _is_whole(place.disk, workload.pack):
-        raise Stop("its pack is damaged in the image. Build the image again, or write it again")
+        raise WorkloadFailed("its pack is damaged in the image. Build the image again, or write it again")
     loops = undo.enter_context(contextlib.ExitStack())
     source = ""
     if workload.pack:
@@ -84,7 +85,9 @@ def _site(workload: Workload, place: Place, undo: contextlib.ExitStack) -> Site:
                 file.write("3")
 
     in_memory = (_TMPFS, "/dev")
-    return Site(WORK, files, storage, settle, _ROOT, system.uid(workload), place.pin, in_memory, parts.notes)
+    return Surroundings(
+        WORK, files, storage, settle, _ROOT, system.uid(workload), place.pin, in_memory, parts.notes
+    )
 
 
 def _mount(
@@ -134,7 +137,9 @@ def _mount_system(source: str, parts: system.Layout) -> None:
 def _scratch(workload: Workload, place: Place, loops: contextlib.ExitStack) -> tuple[str, str]:
     """The device for its working folder, and a description of that."""
     if not place.scratch or place.scratch.size < workload.scratch:
-        raise Stop(f"it needs a scratch area of {workload.scratch / 1e6:.0f} MB, which the image lacks")
+        raise WorkloadFailed(
+            f"it needs a scratch area of {workload.scratch / 1e6:.0f} MB, which the image lacks"
+        )
     storage = "ext4 on disk"
     if not (device := devices.partition(place.disk, place.scratch)):
         device, direct = loops.enter_context(devices.loop(place.disk, place.scratch, writable=True))
@@ -147,4 +152,4 @@ def _format(device: str, size: int) -> None:
     extended = ("-E", "nodiscard,lazy_itable_init=1,lazy_journal_init=1")
     mke2fs = ("/sbin/mke2fs", "-q", "-F", "-t", "ext4", *layout, *extended, device, str(size // 4096))
     if complaint := programs.run("chroot", _ROOT, *mke2fs):
-        raise Stop(f"mke2fs: {complaint}")
+        raise WorkloadFailed(f"mke2fs: {complaint}")

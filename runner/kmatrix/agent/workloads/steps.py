@@ -9,12 +9,12 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from kmatrix.agent import sysfs
 from kmatrix.agent.workloads import system
 from kmatrix.agent.workloads.failures import Failures
 from kmatrix.agent.workloads.output import Output
 from kmatrix.agent.workloads.processes import Processes
 from kmatrix.formats.workloads import WALL, Result, Workload
+from kmatrix.linux import sysfs
 
 _TEARDOWN_GRACE = 10
 # Seconds for a program in the background to fail to start, or to end after its command.
@@ -22,12 +22,12 @@ _MOMENT = 0.5
 _TIME_TO_DIE = 10
 
 
-class Stop(Exception):
+class WorkloadFailed(Exception):
     """The workload cannot go on, for the reason given."""
 
 
 @dataclass(frozen=True)
-class Site:
+class Surroundings:
     """Where the steps run. `work` and `files` are paths inside `root`, and `storage` describes `work`.
 
     `settle` is called before each timed command. `uid` is 0 where the steps keep our own user.
@@ -68,7 +68,7 @@ def _cores(cpus: list[int]) -> list[int]:
     return list(first.values())
 
 
-def _environment(workload: Workload, site: Site, cpus: list[int]) -> dict[str, str]:
+def _environment(workload: Workload, site: Surroundings, cpus: list[int]) -> dict[str, str]:
     return workload.parameters | {
         "PATH": f"{site.files}:{system.PATH}",
         "HOME": site.work,
@@ -101,7 +101,7 @@ def _is_full(path: str) -> bool:
 
 
 class _Run:
-    def __init__(self, workload: Workload, site: Site, cpus: list[int]) -> None:
+    def __init__(self, workload: Workload, site: Surroundings, cpus: list[int]) -> None:
         self.workload, self.site, self.cpus = workload, site, cpus
         self.output = Output(workload)
         self.failures = Failures()
@@ -130,11 +130,11 @@ class _Run:
     def _stop_at_a_failure(self, name: str) -> None:
         found, self.failures.found = self.failures.found, ""
         if any(map(_is_full, self.site.in_memory)):
-            raise Stop(f"its {name} step filled the memory that there is for files")
+            raise WorkloadFailed(f"its {name} step filled the memory that there is for files")
         if self.failures.killed and self._ran_out_of_memory():
-            raise Stop(f"its {name} step ran out of memory")
+            raise WorkloadFailed(f"its {name} step ran out of memory")
         if found:
-            raise Stop(found)
+            raise WorkloadFailed(found)
 
     def _attempt(self, name: str, script: str, options: str = "") -> tuple[int, float]:
         status, seconds = self.processes.run(options + self.failures.checked(name, script), self.deadline)
@@ -143,7 +143,9 @@ class _Run:
         self.output.end_step()
         self._stop_at_a_failure(name)
         if status is None:
-            raise Stop(f"its {name} step was still running at the timeout of {self.workload.timeout:g} s")
+            raise WorkloadFailed(
+                f"its {name} step was still running at the timeout of {self.workload.timeout:g} s"
+            )
         return status, seconds
 
     def _until_over(self, script: str, seconds: float) -> float:
@@ -152,7 +154,7 @@ class _Run:
         left, until_the_last = self.processes.wait_for_leftovers(_TIME_TO_DIE if kills else _MOMENT)
         if left:
             names = ", ".join(sorted({process.name for process in left}))[:200]
-            raise Stop(
+            raise WorkloadFailed(
                 f"its command step ended while what it started was still running ({names}). "
                 "End the command with `wait`, or start a server in `setup` or `before`"
             )
@@ -165,12 +167,12 @@ class _Run:
         if not status:
             return seconds
         if self._ran_out_of_memory():
-            raise Stop(f"its {name} step ran out of memory")
+            raise WorkloadFailed(f"its {name} step ran out of memory")
         # A shell reports a child's fatal signal as 128 more than its number.
         number = -status if status < 0 else status - 128
         if 0 < number < signal.SIGRTMIN - 2:
-            raise Stop(f"its {name} step was killed by {signal.Signals(number).name}")
-        raise Stop(f"its {name} step failed with status {status}")
+            raise WorkloadFailed(f"its {name} step was killed by {signal.Signals(number).name}")
+        raise WorkloadFailed(f"its {name} step failed with status {status}")
 
     def measure(self) -> None:
         steps = self.workload.steps
@@ -204,7 +206,7 @@ class _Run:
         self.step("teardown", self.workload.steps.teardown)
 
 
-def run_steps(workload: Workload, site: Site) -> Result:
+def run_steps(workload: Workload, site: Surroundings) -> Result:
     """Whatever the workload does, none of its processes outlives this."""
     cpus = sorted(os.sched_getaffinity(0))
     if site.pin:
@@ -218,7 +220,7 @@ def run_steps(workload: Workload, site: Site) -> Result:
         for part in (run.measure, run.tear_down):
             try:
                 part()
-            except Stop as stop:
+            except WorkloadFailed as stop:
                 errors.append(str(stop))
             except (OSError, subprocess.SubprocessError) as error:
                 errors.append(f"it could not be started: {error}")

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from kmatrix.agent import sysfs
 from kmatrix.formats.workloads import FILES, WORK, Workload
+from kmatrix.linux import sysfs
 
 HOST_NAME = "kmatrix"
 NOBODY = 65534

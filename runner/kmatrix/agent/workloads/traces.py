@@ -6,9 +6,9 @@ import stat
 import struct
 from collections.abc import Iterator
 
-from kmatrix.agent import sysfs
-from kmatrix.agent.workloads import devices, libc
 from kmatrix.agent.workloads.system import HOST_NAME
+from kmatrix.linux import libc, sysfs
+from kmatrix.linux.block import devices
 
 _NAMES = ("/proc/sys/kernel/hostname", "/proc/sys/kernel/domainname")
 _SPARE_INODES = 4096

@@ -5,10 +5,11 @@ import os
 import sys
 from dataclasses import dataclass, replace
 
-from kmatrix.agent.workloads import libc, system
-from kmatrix.agent.workloads.steps import Site, run_steps
+from kmatrix.agent.workloads import system
+from kmatrix.agent.workloads.steps import Surroundings, run_steps
 from kmatrix.formats import codec
 from kmatrix.formats.workloads import FILES, WORK, Result, Workload
+from kmatrix.linux import libc
 
 SOURCE = f"{system.PRIVATE}/source"
 OWN_FILES = f"{system.PRIVATE}/files"
@@ -38,7 +39,7 @@ def main() -> None:
     sys.stdout.buffer.write(codec.encode(result))
 
 
-def _site(trial: Trial) -> Site:
+def _site(trial: Trial) -> Surroundings:
     workload, uid = trial.workload, system.uid(trial.workload)
     made = system.furnish("", SOURCE, trial.layout, OWN_FILES, workload)
     os.chmod("/dev/shm", 0o1777)
@@ -53,7 +54,7 @@ def _site(trial: Trial) -> Site:
         if workload.scratch:
             _settle(cold=workload.cache == "cold")
 
-    site = Site(WORK, f"{FILES}/{workload.name}", trial.storage, settle, in_memory=("/", "/dev/shm"))
+    site = Surroundings(WORK, f"{FILES}/{workload.name}", trial.storage, settle, in_memory=("/", "/dev/shm"))
     return replace(site, uid=0 if trial.one_user else uid, notes=trial.notes | trial.layout.notes)
 
 

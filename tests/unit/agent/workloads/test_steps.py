@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from kmatrix.agent.workloads.steps import Site, memory_shortage, run_steps
+from kmatrix.agent.workloads.steps import Surroundings, memory_shortage, run_steps
 from kmatrix.formats.workloads import Declared, Steps, Workload
 from kmatrix.host import process
 
@@ -27,7 +27,7 @@ def run(tmp_path):
             metrics=metrics or {"wall": Declared("s", "lower")},
             parameters=parameters or {},
         )
-        site = Site(str(tmp_path), str(tmp_path), "a folder", partial(settle, tmp_path), pin=pin)
+        site = Surroundings(str(tmp_path), str(tmp_path), "a folder", partial(settle, tmp_path), pin=pin)
         # In a process of its own, since every child of that counts as the workload's.
         with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
             return pool.submit(run_steps, workload, site).result()

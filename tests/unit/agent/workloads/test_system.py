@@ -3,10 +3,11 @@
 import os
 import zlib
 
-from kmatrix.agent.workloads import devices, system
+from kmatrix.agent.workloads import system
 from kmatrix.agent.workloads.run import Place, run_workload
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.workloads import Workload
+from kmatrix.linux.block import devices
 
 
 def test_what_programs_write_to_is_copied_unless_it_is_large(tmp_path):

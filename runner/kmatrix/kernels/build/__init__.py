@@ -1,0 +1,1 @@
+"""Compiling a kernel, and finding it in the cache."""

@@ -1,0 +1,173 @@
+"""One compile: configured, looked up in the cache by all of its inputs, and made if it is not there."""
+
+import contextlib
+import functools
+import shutil
+import tempfile
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from kmatrix.host import cache
+from kmatrix.host.console import say
+from kmatrix.host.errors import blame
+from kmatrix.kernels.build import cache_diff, kbuild, progress
+from kmatrix.kernels.build.kbuild import Kbuild
+from kmatrix.kernels.config.configure import Recipe, configure, recipe
+from kmatrix.kernels.config.dotconfig import quote, read_config, unquote
+from kmatrix.kernels.config.requests import Request, request
+from kmatrix.kernels.kernel import Kernel
+from kmatrix.kernels.prebuilt.bzimage import read_header
+from kmatrix.kernels.sources.trees import Tree, source_tree
+from kmatrix.kernels.stored import index_modules, stored_kernel
+from kmatrix.plan import switches
+from kmatrix.plan.kernel_spec import FRAGMENTS, KernelSpec, Toolchain
+from kmatrix.plan.model import Build, Matrix
+
+INSECURE = "-insecure"
+
+
+@dataclass(frozen=True)
+class Job:
+    """A build whose .config is settled. A `packaged` one has its own objects, as its options are others."""
+
+    build: Build
+    tree: Tree
+    toolchain: Toolchain
+    config: Path
+    packaged: bool = False
+
+    @property
+    def name(self) -> str:
+        return _name(self.build)
+
+    @functools.cached_property
+    def options(self) -> dict[str, str]:
+        return read_config(self.config)
+
+    @property
+    def manifest(self) -> dict[str, object]:
+        """All that the result depends on."""
+        return {
+            "source": self.tree.identity,
+            "toolchain": kbuild.identity(self.toolchain),
+            "config": {f"CONFIG_{name}": value for name, value in self.options.items() if value != "n"},
+        }
+
+    @contextlib.contextmanager
+    def made(self, targets: Sequence[str], env: Mapping[str, str]) -> Iterator[Kbuild]:
+        """Make the targets among objects that are kept, so that the next compile starts from them."""
+        spec, toolchain = self.build.kernel, self.toolchain
+        lineage = {
+            "name": spec.name,
+            "tree": str(self.tree.path),
+            "toolchain": kbuild.identity(toolchain),
+            "config": str(spec.config),
+            "removed": self.build.removed,
+            "variant": self.build.variants[0] if self.build.kconfig else "",
+            **({"for": "packages"} if self.packaged and spec.config not in FRAGMENTS else {}),
+        }
+        with blame(self.name), cache.workspace("objects", lineage) as folder:
+            make = Kbuild(self.tree.path, folder / "build", toolchain, folder / "build.log")
+            # make removes a half-written file when it is interrupted, but cannot when it is killed.
+            if (folder / "running").exists():
+                shutil.rmtree(make.objects, ignore_errors=True)
+            make.objects.mkdir(exist_ok=True)
+            make.log.write_text("")
+            shutil.copyfile(self.config, make.objects / ".config")
+            say(f"Compiling {self.name} with {kbuild.jobs()} jobs (log: {make.log})")
+            (folder / "running").touch()
+            try:
+                with progress.compiling(self.name) as watch:
+                    make.make(*targets, env=env, watch=watch)
+                yield make
+            finally:
+                (folder / "running").unlink()
+
+
+def _name(build: Build) -> str:
+    more = len(build.variants) - 1
+    return f"{build.kernel.name}/{build.variants[0]}" + (f" (and {more} more)" if more else "")
+
+
+@contextlib.contextmanager
+def source_trees(matrix: Matrix) -> Iterator[dict[KernelSpec, Tree]]:
+    """Each tree is read once, so its builds share one state of it."""
+    with contextlib.ExitStack() as held:
+        trees = {}
+        # In the order of their names, so that two runs cannot each wait for the other's tree.
+        for spec in sorted({build.kernel for build in matrix.builds}, key=lambda spec: spec.name):
+            with blame(f"kernels.{spec.name}"):
+                trees[spec] = held.enter_context(source_tree(spec))
+        yield trees
+
+
+@contextlib.contextmanager
+def configured(matrix: Matrix) -> Iterator[dict[Build, Job]]:
+    """Every build of the matrix as a sweep needs it, checked."""
+    with source_trees(matrix) as trees:
+        yield {build: _for_sweep(matrix, build, trees[build.kernel]) for build in matrix.builds}
+
+
+def _for_sweep(matrix: Matrix, build: Build, tree: Tree) -> Job:
+    spec = build.kernel
+    toolchain = kbuild.with_tools(spec.toolchain, (*spec.kconfig, *build.kconfig))
+    with blame(_name(build)):
+        job, changes = settled(build, tree, toolchain, recipe_for(matrix, build, tree))
+    if changes:
+        _say_once(textwrap.fill(f"{spec.name}: changed in {spec.config} for the sweep: {changes}", 110))
+    return job
+
+
+def recipe_for(matrix: Matrix, build: Build, tree: Tree) -> Recipe:
+    spec, symbols = build.kernel, tree.symbols
+    asked = [request(line, f"kernels.{spec.name}.kconfig") for line in spec.kconfig]
+    asked += [request(*line) for line in switches.kconfig_for(build, matrix.table, symbols)]
+    wanted = recipe(spec.config, asked, symbols, switches.symbols(matrix.table))
+    if not build.removed:
+        return wanted
+    local = unquote(wanted.value("LOCALVERSION")).removesuffix(INSECURE) + INSECURE
+    return wanted.plus([Request("LOCALVERSION", quote(local), "compile_out")])
+
+
+def settled(build: Build, tree: Tree, toolchain: Toolchain, wanted: Recipe) -> tuple[Job, str]:
+    """The job with its checked .config, and what the recipe's needs changed in the user's own."""
+
+    def make(entry: Path) -> None:
+        with cache.workspace("objects", {"name": "Kconfig", "tree": str(tree.path)}) as folder:
+            say(f"Configuring {_name(build)}")
+            configurer = Kbuild(tree.path, folder / "build", toolchain, folder / "configure.log")
+            configurer.log.write_text("")
+            (entry / "changes").write_text(", ".join(configure(configurer, wanted, tree.symbols)))
+            shutil.copyfile(configurer.objects / ".config", entry / "config")
+
+    inputs = {"source": tree.identity, "toolchain": kbuild.identity(toolchain), **asdict(wanted)}
+    inputs["recipe"] = cache.recipe(configure.__code__.co_filename, request.__code__.co_filename)
+    entry = cache.cached("configs", inputs, make, name=_name(build))
+    return Job(build, tree, toolchain, entry / "config"), (entry / "changes").read_text()
+
+
+_say_once = functools.cache(say)
+
+
+def compile_kernel(job: Job) -> Kernel:
+    def make(entry: Path) -> None:
+        if reasons := cache_diff.differences(job.name, job.manifest):
+            say(f"{job.name} is not in the cache. {cache_diff.summary(reasons, limit=4)}")
+        targets = ["bzImage", "modules"] if "m" in job.options.values() else ["bzImage"]
+        # The build number is in `uname -v`, by which a boot proves that it runs this very build.
+        with job.made(targets, {"KBUILD_BUILD_VERSION": f"1-{cache.key(job.manifest)}"}) as objects:
+            shutil.copyfile(objects.objects / "arch/x86/boot/bzImage", entry / "bzImage")
+            shutil.copyfile(job.config, entry / "config")
+            if "modules" in targets:
+                # Beside the objects, where the path suits Kbuild.
+                with tempfile.TemporaryDirectory(dir=objects.objects.parent) as stage:
+                    objects.make(
+                        "modules_install", f"INSTALL_MOD_PATH={stage}", "INSTALL_MOD_STRIP=1", "DEPMOD=true"
+                    )
+                    shutil.move(Path(stage, "lib"), entry)
+                index_modules(entry, read_header(entry / "bzImage").release)
+
+    entry = cache.cached("kernels", job.manifest, make, name=job.name)
+    return stored_kernel(entry, {"source": job.build.kernel.text, **job.tree.origin})

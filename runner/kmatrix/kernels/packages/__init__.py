@@ -1,0 +1,1 @@
+"""Debian packages of compiled kernels."""

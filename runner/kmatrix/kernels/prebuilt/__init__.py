@@ -1,0 +1,1 @@
+"""Kernels that someone else compiled."""

@@ -1,0 +1,1 @@
+"""From a `source` to a tree that can be compiled."""

@@ -1,0 +1,1 @@
+"""Block devices that are made of others: loop, device-mapper and md."""

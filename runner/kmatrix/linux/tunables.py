@@ -1,0 +1,94 @@
+"""What a workload can set in the kernel, and putting it back before the next."""
+
+import contextlib
+import glob
+import os
+import re
+import stat
+
+from kmatrix.agent.workloads.system import PRIVATE
+from kmatrix.linux import libc, sysfs
+from kmatrix.linux.sysfs import CPU
+
+# The scheduler's settings have been in debugfs since Linux 5.13. Its usual place is left to the workloads.
+_DEBUG = f"{PRIVATE}/debugfs"
+# In the order in which they are put back: a CPU's files come with the CPU, and huge pages move sysctls.
+_PLACES = (
+    f"{CPU}/smt/control",
+    f"{CPU}/cpu[0-9]*/online",
+    f"{CPU}/[ai]*_pstate/*",
+    f"{CPU}/cpufreq/**",
+    f"{CPU}/cpuidle/current_governor",
+    f"{CPU}/cpu[0-9]*/cpuidle/state*/disable",
+    f"{CPU}/cpu[0-9]*/power/energy_perf_bias",
+    f"{CPU}/cpu[0-9]*/power/pm_qos_resume_latency_us",
+    "/sys/devices/system/clocksource/clocksource0/current_clocksource",
+    "/sys/kernel/mm/**",
+    "/sys/kernel/rcu_*",
+    "/sys/devices/virtual/workqueue/cpumask",
+    f"{_DEBUG}/sched_features",
+    f"{_DEBUG}/sched/*",
+    f"{_DEBUG}/sched/numa_balancing/*",
+    "/sys/module/*/parameters/*",
+    "/sys/block/[!l]*/queue/*",
+    "/sys/class/net/lo/flags",
+    "/sys/class/net/lo/mtu",
+    "/sys/class/net/lo/tx_queue_len",
+    "/proc/sys/**",
+)
+# The kernel changes these by itself, or acts when they are read.
+_NO_SETTINGS = re.compile(
+    r"/proc/sys/(kernel/(ns_last_pid|tainted|\w+_next_id|hung_task_warnings|perf_event_max_sample_rate)"
+    r"|vm/(stat_refresh|drop_caches)|net/ipv4/tcp_fastopen_key)"
+)
+# These can only be compared.
+_WATCHED = (f"{CPU}/vulnerabilities/*", f"{CPU}/online", "/proc/swaps")
+
+
+class Tunables:
+    """As they are now. `root` is where /proc and /sys are."""
+
+    def __init__(self, root: str = "") -> None:
+        self._root = root
+        if not root:
+            with contextlib.suppress(OSError):  # a kernel can be built without it
+                os.makedirs(_DEBUG, exist_ok=True)
+                libc.mount("debugfs", _DEBUG, "debugfs")
+        found = (path for place in _PLACES for path in glob.glob(glob.escape(root) + place, recursive=True))
+        paths = [p for p in found if _is_setting(p) and not _NO_SETTINGS.fullmatch(p.removeprefix(root))]
+        paths += [path for place in _WATCHED for path in glob.glob(glob.escape(root) + place)]
+        self._values = {path: sysfs.read(path) for path in paths}
+
+    def put_back(self) -> tuple[list[str], list[str]]:
+        """The names of those that had changed, and of those that stay so."""
+        changed = left = [path for path, value in self._values.items() if sysfs.read(path) != value]
+        # Twice, since one can stand in the way of another, as a lowest frequency does for a highest.
+        for _ in range(2):
+            for path in left:
+                if sysfs.read(path) != (value := self._values[path]) and _is_setting(path):
+                    for text in _to_write(path, value):
+                        sysfs.write(path, text + "\n")
+            left = left and [path for path, value in self._values.items() if sysfs.read(path) != value]
+        return list(map(self._name, changed)), list(map(self._name, left))
+
+    def _name(self, path: str) -> str:
+        path = path.removeprefix(self._root).replace(_DEBUG, "/sys/kernel/debug")
+        return path.removeprefix("/proc/sys/").replace("/", ".") if path.startswith("/proc/sys/") else path
+
+
+def _to_write(path: str, value: str) -> list[str]:
+    """What makes the file read as `value` again."""
+    if path.endswith(("/sched/features", "/sched_features")):
+        now = sysfs.read(path).split()
+        return [feature for feature in value.split() if feature not in now]
+    chosen = r"\((\S+)\)" if path.endswith("/sched/preempt") else r"\[(\S+)\]"
+    choice = re.search(chosen, value) if "/proc/" not in path else None
+    return [choice[1] if choice else value]
+
+
+def _is_setting(path: str) -> bool:
+    try:
+        mode = os.stat(path).st_mode
+    except OSError:
+        return False
+    return stat.S_ISREG(mode) and mode & 0o600 == 0o600

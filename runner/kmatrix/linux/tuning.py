@@ -1,0 +1,37 @@
+"""Getting a cell fit to be timed, and fit to be left. Whether a setting took is for `verify` to say."""
+
+import time
+
+from kmatrix.formats.plan import Settings
+from kmatrix.linux import drivers, facts, sysfs
+from kmatrix.linux.sysfs import CPU
+
+_EARLY_CLOCKSOURCES = ("tsc-early", "jiffies", "refined-jiffies")
+_CLOCKSOURCE_WAIT = 10
+
+
+def apply(settings: Settings, sysctls: dict[str, str]) -> tuple[str, ...]:
+    """Tells which of the sysctls the kernel accepted."""
+    if settings.governor:
+        drivers.load(f"cpufreq_{settings.governor}")
+        for path in facts.governor_files():
+            sysfs.write(path, settings.governor)
+    if settings.turbo is not None:
+        for path, on in facts.TURBO_SWITCHES.items():
+            sysfs.write(path, on if settings.turbo else str(1 - int(on)))
+    return tuple(name for name, value in sysctls.items() if sysfs.write(facts.sysctl_file(name), value))
+
+
+def wait_for_clocksource() -> None:
+    """The kernel changes to its final one a second or so into a boot, and reading each costs differently."""
+    deadline = time.monotonic() + _CLOCKSOURCE_WAIT
+    while sysfs.read(facts.CLOCKSOURCE) in _EARLY_CLOCKSOURCES and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def wake_cpus() -> None:
+    """An offline CPU can wake into the next kernel's memory and crash it."""
+    if sysfs.read(f"{CPU}/smt/control") == "off":
+        sysfs.write(f"{CPU}/smt/control", "on")
+    for number in sorted(set(sysfs.cpus("present")) - set(sysfs.cpus("online"))):
+        sysfs.write(f"{CPU}/cpu{number}/online", "1")

@@ -1,0 +1,1 @@
+"""The mitigation table, as pure functions: how each is switched, and how it is seen."""

@@ -1,0 +1,159 @@
+"""What a running kernel has active, and how that differs from a variant's wishes."""
+
+from collections.abc import Mapping, Sequence
+
+from kmatrix.formats.mitigations import ALL, AUTO, Choice, Reading, Rule, State
+from kmatrix.formats.records import Facts
+from kmatrix.linux.x86 import EFER, MCU_OPT_CTRL, SPEC_CTRL, TSX_CTRL
+
+# The forms that every file of the vulnerabilities folder follows. A row's own readings come first.
+NOT_AFFECTED = Reading("Not affected", "not affected")
+USUAL = (
+    NOT_AFFECTED,
+    Reading("Mitigation", "on"),
+    Reading("Vulnerable", "off", vulnerable=True),
+    Reading("Vulnerable: Clear CPU buffers attempted", "on", "no microcode", vulnerable=True),
+)
+_WORDS = {"absent": "absent from this kernel", "covered": "left to another protection"}
+
+
+def read_states(rules: Sequence[Rule], facts: Facts, options: Mapping[str, str] | None) -> dict[str, State]:
+    """`options` is the kernel's configuration, or None where that is unknown.
+
+    A vulnerability that is newer than the table is listed under its file's name, if the CPU has it.
+    """
+    states = {rule.name: _state(rule, facts, options) for rule in rules}
+    for file in sorted(facts.vulnerabilities.keys() - {rule.file for rule in rules} - states.keys()):
+        state = _state(Rule(file, file), facts, None)
+        if state.status in ("on", "off"):
+            states[file] = state
+    return states
+
+
+def _state(rule: Rule, facts: Facts, options: Mapping[str, str] | None) -> State:
+    if rule.name == "smt":
+        if facts.smt_active is None:
+            return State("unknown")
+        return State("on" if facts.smt_active else "off", evidence=facts.smt_control)
+    if flag := next((flag for flag in rule.flags if flag in facts.cpu_flags), ""):
+        return State("on", evidence=f"CPU flag {flag}")
+    built = [symbol for symbol in rule.symbols if options and options.get(symbol) == "y"]
+    line = facts.vulnerabilities.get(rule.file)
+    if line is not None:
+        text = "; ".join(_parts(line, rule.parts)) or line
+        if found := _readings(rule, text):
+            return State(found[0].status, found[0].mode, text, found[0].vulnerable)
+        if rule.parts and text == line and not built:
+            return State("absent")
+        return State("unknown", evidence=text)
+    if rule.flags and (built or not rule.file):
+        return State("off", evidence=f"no CPU flag {rule.flags[0]}")
+    if rule.file:
+        return State("unknown", evidence=f"CONFIG_{built[0]}=y, but no file") if built else State("absent")
+    if options is None:
+        return State("unknown", evidence="the configuration is unknown")
+    if built:
+        return State("on", evidence=f"CONFIG_{built[0]}=y")
+    return State("off", evidence="not in the configuration")
+
+
+def _parts(line: str, labels: Sequence[str]) -> list[str]:
+    """Kernels divide the line by semicolons since April 2024, and by commas before."""
+    pieces = line.split("; " if "; " in line else ", ")
+    return [piece for piece in pieces[1:] if piece.partition(":")[0] in labels]
+
+
+def _readings(rule: Rule, text: str) -> list[Reading]:
+    """Those with the longest text that fits. Two modes can read alike."""
+    usual = (NOT_AFFECTED,) if rule.parts else USUAL
+    text = text.lower()
+    for readings in (rule.readings, usual):
+        if fitting := [reading for reading in readings if text.startswith(reading.text.lower())]:
+            longest = max(len(reading.text) for reading in fitting)
+            return [reading for reading in fitting if len(reading.text) == longest]
+    return []
+
+
+def unmet(choices: Mapping[str, Choice], states: Mapping[str, State], rules: Sequence[Rule]) -> list[str]:
+    """One sentence for each wish that this boot does not meet."""
+    problems = []
+    wanted = [rule for rule in rules if choices.get(rule.name)]
+    brought = {name for rule in wanted if states[rule.name].status == "on" for name in rule.brings}
+    for rule in rules:
+        state = states[rule.name]
+        if rule.name in choices:
+            if not _meets(choices[rule.name], state, rule):
+                problems.append(_sentence(rule, choices[rule.name], state))
+        elif choices.get(ALL) is False and rule.part_of_all and rule.name not in brought:
+            # One that the firmware has locked on has no switch on this machine.
+            excused = state.mode == "locked" or _hidden(rule, state)
+            if not excused and not _meets(False, state, rule):
+                problems.append(_sentence(rule, False, state))
+    if choices.get(ALL) is True:
+        left = {states[rule.name].status for rule in rules if rule.part_of_all and rule.name not in choices}
+        if "on" not in left and "off" in left and False not in choices.values():
+            problems.append(f"{ALL}: wanted on, but none is")
+        elif left == {"absent"}:
+            problems.append(f"{ALL}: wanted on, but they are absent from this kernel")
+    return problems
+
+
+def _hidden(rule: Rule, state: State) -> bool:
+    """A warning has replaced the line that holds this mitigation's part. Its own row judges that line."""
+    return state.status == "unknown" and bool(rule.parts) and bool(_readings(rule, state.evidence))
+
+
+def _meets(choice: Choice, state: State, rule: Rule) -> bool:
+    if choice == AUTO:
+        return True
+    if choice is False:
+        return state.status not in ("on", "unknown")
+    # Where the table has a mode "on", the weaker modes are not what `true` asked for.
+    if choice is True and not any(reading.mode == "on" for reading in rule.readings):
+        return state.status in ("on", "covered")
+    mode = "on" if choice is True else choice
+    return any(reading.mode == mode for reading in _readings(rule, state.evidence))
+
+
+def describe(state: State) -> str:
+    words = _WORDS.get(state.status, state.status)
+    return f"{words} ({state.mode})" if state.mode not in ("", "on") else words
+
+
+def _sentence(rule: Rule, choice: Choice, state: State) -> str:
+    wanted = choice if isinstance(choice, str) else "on" if choice else "off"
+    evidence = f' ["{state.evidence}"]' if state.evidence.lower() not in ("", state.status) else ""
+    note = f"; {rule.note}" if rule.note and choice else ""
+    return f"{rule.name}: wanted {wanted}, but it is {describe(state)}{evidence}{note}"
+
+
+def msr_problems(states: Mapping[str, State], facts: Facts) -> list[str]:
+    """Speculation controls that this kernel did not ask for, and so has inherited through kexec."""
+
+    def state(name: str) -> State:
+        return states.get(name, State("unknown"))
+
+    def unasked(name: str, asked: bool) -> bool:
+        return state(name).status != "unknown" and not asked
+
+    branches = state("spectre_v2").mode
+    # A kernel whose line says neither "conditional" nor "disabled" keeps STIBP set.
+    stibp = _parts(facts.vulnerabilities.get("spectre_v2", ""), ("STIBP",))
+    always = any(part in ("STIBP", "STIBP: forced", "STIBP: always-on") for part in stibp)
+    # Each: the register, the bit, what it means when set, and whether that is wrong here.
+    checks = [
+        (SPEC_CTRL, 0, "IBRS is on", unasked("spectre_v2", "ibrs" in branches)),
+        (SPEC_CTRL, 1, "STIBP is on", unasked("spectre_v2_user", always)),
+        (SPEC_CTRL, 2, "SSBD is on", unasked("ssbd", state("ssbd").mode == "on")),
+        (SPEC_CTRL, 10, "BHI_DIS_S is on", unasked("bhi", state("bhi").mode == "hardware")),
+        (EFER, 21, "automatic IBRS is on", unasked("spectre_v2", "eibrs" in branches)),
+        # A kernel that knows of these three writes the bit itself, whichever way it wants it.
+        (TSX_CTRL, 0, "TSX is off", state("taa").status == "absent"),
+        (MCU_OPT_CTRL, 0, "the SRBDS microcode is off", state("srbds").status in ("on", "absent")),
+        (MCU_OPT_CTRL, 4, "the GDS microcode is off", state("gds").status in ("on", "absent")),
+    ]
+    return [
+        f"inherited CPU state: {meaning} (MSR {register} bit {bit}), which this kernel did not ask for"
+        for register, bit, meaning, wrong in checks
+        if wrong and facts.msrs.get(register, 0) >> bit & 1
+    ]

@@ -1,0 +1,207 @@
+"""A journal read whole: the plan, and what became of each attempt."""
+
+from dataclasses import dataclass, replace
+
+from kmatrix.formats import words
+from kmatrix.formats.journal import Journal
+from kmatrix.formats.mitigations import State
+from kmatrix.formats.plan import Cell, Plan
+from kmatrix.formats.progress import Position
+from kmatrix.formats.records import (
+    REQUEUE,
+    Arrived,
+    Attempt,
+    Ended,
+    Facts,
+    Launched,
+    Measured,
+    Started,
+    Status,
+    Stopped,
+)
+from kmatrix.results import parameters
+
+NEVER_ARRIVED = (
+    "it was launched, but the launcher left no record. The jump failed, or the launcher could not reach "
+    "the image or found it changed; only the console tells which"
+)
+
+
+@dataclass(frozen=True)
+class RecordedBoot:
+    """One attempt to boot a cell. `attempt.token` tells it from every other, in any journal.
+
+    `host` is the name that the image was assigned, or else made from the machine's identity. A second
+    machine in one journal never shares the first one's. `damaged` is whether some of its records are lost.
+    """
+
+    host: str
+    cell: Cell
+    attempt: Attempt
+    arrived: Arrived | None = None
+    measured: tuple[Measured, ...] = ()
+    ended: Ended | None = None
+    damaged: bool = False
+
+    @property
+    def status(self) -> Status:
+        """A boot whose proof was lost to damage cannot count as verified."""
+        if not self.ended:
+            return "failed"
+        return "unverified" if self.ended.status == "ok" and not self.arrived else self.ended.status
+
+    @property
+    def reason(self) -> str:
+        if not self.ended and self.damaged:
+            return "its records are torn or damaged"
+        if not self.ended:
+            return "no outcome yet: it is still running, or the machine stopped during it"
+        return self.ended.reason or ("" if self.arrived else "the record of its state is damaged")
+
+    @property
+    def facts(self) -> Facts | None:
+        return self.arrived.facts if self.arrived else None
+
+    @property
+    def states(self) -> dict[str, State]:
+        return self.arrived.states if self.arrived else {}
+
+    @property
+    def log(self) -> str:
+        return "".join(part.log for part in (self.arrived, *self.measured, self.ended) if part)
+
+    @property
+    def unknown_parameters(self) -> tuple[str, ...]:
+        """Those of the variant's parameters that the kernel itself made no use of."""
+        if not self.arrived:
+            return ()
+        return parameters.unknown(self.cell.parameters, self.arrived.log, self.arrived.facts.handed_to_init)
+
+
+@dataclass(frozen=True)
+class History:
+    """`damaged` holds the offsets of dropped records. `stopped` says why an unfinished sweep stopped.
+
+    While the sweep is `running`, the boot in hand is not among the `visits`.
+    """
+
+    position: Position
+    recorded_boots: tuple[RecordedBoot, ...]
+    damaged: tuple[int, ...] = ()
+    stopped: str = ""
+    running: bool = False
+
+    @property
+    def plan(self) -> Plan:
+        return self.position.plan
+
+    @property
+    def complete(self) -> bool:
+        return self.position.next_boot() is None
+
+    @property
+    def missing(self) -> list[tuple[int, int]]:
+        """The round and cell of each boot that finished, and whose records are lost in part or whole."""
+        whole = {
+            _boot(recorded)
+            for recorded in self.recorded_boots
+            if recorded.status != "failed" and not recorded.damaged
+        }
+        done = f"{int(self.position.progress.done, 16):b}"[::-1]
+        boots = (divmod(boot, len(self.plan.cells)) for boot, bit in enumerate(done) if bit == "1")
+        return [boot for boot in boots if boot not in whole]
+
+    def remarks(self) -> list[str]:
+        """What a reader has to know about the sweep as a whole."""
+        position, progress, cells = self.position, self.position.progress, self.plan.cells
+        remarks = [f"a torn or damaged record at byte {at} of the journal was dropped" for at in self.damaged]
+        if missing := self.missing:
+            boots = ", ".join(f"{cells[cell].name} in round {number + 1}" for number, cell in missing[:5])
+            more = f" and {len(missing) - 5} more" if missing[5:] else ""
+            remarks.append(f"results are missing for {boots}{more}; `kmatrix requeue` queues them again")
+        remarks += [f"{cells[cell].name} never finished and was set aside" for cell in progress.set_aside]
+        remarks += [
+            f"{cells[boot % len(cells)].name} was given up in round {boot // len(cells) + 1}"
+            for boot in progress.given_up
+        ]
+        if len({recorded.attempt.start.machine for recorded in self.recorded_boots}) > 1:
+            remarks.append("the image moved to another machine mid-sweep; each counts as a host of its own")
+        done = f"{position.finished} of {position.total} boots done"
+        if self.running:
+            seconds = progress.spent / max(position.finished, 1) * position.remaining
+            time = f", about {words.duration(seconds)}" if seconds else ""
+            remarks.append(f"the sweep is running, with {done} and {position.remaining} left{time}")
+        elif not self.complete:
+            remarks.append(f"the sweep is unfinished, with {done}" + (self.stopped and f": {self.stopped}"))
+        return remarks
+
+
+def read_history(journal: Journal, *, in_use: bool = False) -> History:
+    """`in_use` is whether something has the image open in order to run it."""
+    plan = journal.plan
+    position = Position.start(plan)
+    recorded_boots: list[RecordedBoot] = []
+    damaged, stopped = [], ""
+    # The last attempt, until it has an outcome, and whether all has been whole since it.
+    token, unbroken = None, False
+    for entry in journal.entries():
+        match record := entry.record(plan):
+            case None:
+                damaged.append(entry.offset)
+                unbroken = False
+                if token is not None:
+                    recorded_boots[-1] = replace(recorded_boots[-1], damaged=True)
+                continue
+            case Attempt() if record.source == REQUEUE:
+                token = None
+            case Attempt():
+                first = (recorded_boots[0].attempt if recorded_boots else record).start.machine
+                recorded_boots.append(RecordedBoot(_host(record, first), plan.cells[record.cell], record))
+                token, unbroken = record.token, True
+            # Damage can take one boot's end together with the next one's attempt. A record from before
+            # there were tokens has only its place to show whose it is.
+            case Arrived() | Measured() | Ended() if token is not None and (
+                record.token == token if record.token else unbroken
+            ):
+                recorded_boots[-1] = _with(recorded_boots[-1], record)
+                token = None if isinstance(record, Ended) else token
+            case Started():
+                stopped = ""
+            case Stopped():
+                stopped = record.reason
+            case Launched():
+                stopped = NEVER_ARRIVED
+        position = position.after(record)
+    running = in_use and position.next_boot() is not None
+    if running and token is not None:
+        # Its last record may be half written just now.
+        damaged = damaged[:-1] if recorded_boots.pop().damaged else damaged
+    return History(position, _each_boot_once(recorded_boots), tuple(damaged), stopped, running)
+
+
+def _boot(recorded: RecordedBoot) -> tuple[int, int]:
+    return recorded.attempt.round, recorded.attempt.cell
+
+
+def _each_boot_once(recorded_boots: list[RecordedBoot]) -> tuple[RecordedBoot, ...]:
+    """What is left of a damaged boot counts until it has been run again."""
+    last = {_boot(recorded): recorded for recorded in recorded_boots if recorded.status != "failed"}
+    again = Ended("failed", "some of its records are damaged, so it was run again", blameless=True)
+    return tuple(
+        v if v.status == "failed" or last[_boot(v)] is v else replace(v, ended=again) for v in recorded_boots
+    )
+
+
+def _host(attempt: Attempt, first_machine: str) -> str:
+    name, machine = attempt.progress.host, attempt.start.machine
+    return name if name and machine == first_machine else f"{name or 'host'}-{machine[:6]}"
+
+
+def _with(recorded: RecordedBoot, record: Arrived | Measured | Ended) -> RecordedBoot:
+    match record:
+        case Arrived():
+            return replace(recorded, arrived=record)
+        case Measured():
+            return replace(recorded, measured=(*recorded.measured, record))
+        case Ended():
+            return replace(recorded, ended=record)

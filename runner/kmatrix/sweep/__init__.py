@@ -1,1 +1,0 @@
-"""Getting an image onto a machine, and its results off again."""

@@ -1,0 +1,1 @@
+"""Where a sweep runs. Each target is a folder."""

@@ -1,0 +1,1 @@
+"""`kmatrix try`: one workload on the present kernel."""

@@ -1,0 +1,1 @@
+"""Putting an image on a stick or a spare partition."""

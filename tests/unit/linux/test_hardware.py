@@ -1,0 +1,80 @@
+import os
+import subprocess
+import sys
+
+import pytest
+
+from kmatrix.agent.machine import Stop
+from kmatrix.agent.machines.disks import choose
+from kmatrix.linux import facts, sensors, x86
+from tests.unit.files import write_files
+
+
+def test_the_agent_refuses_to_run_outside_its_image():
+    done = subprocess.run(
+        [sys.executable, "-c", "from kmatrix.agent.main import main; main()"], capture_output=True
+    )
+    assert (done.returncode, b"only in its image" in done.stderr) == (2, True)
+
+
+def test_facts_describe_the_running_kernel():
+    found = facts.read_facts(["kernel.ostype"])
+    assert (found.release, found.sysctls) == (os.uname().release, {"kernel.ostype": "Linux"})
+    assert found.cpus_online == os.sysconf("SC_NPROCESSORS_ONLN")
+    assert "sse2" in found.cpu_flags
+
+
+@pytest.mark.parametrize(
+    ("banner", "toolchain"),
+    [
+        (
+            "Linux version 4.15.0 (a@b) (gcc version 7.3.0 (Ubuntu 7.3.0-16)) #1 SMP",
+            "gcc version 7.3.0 (Ubuntu 7.3.0-16)",
+        ),
+        (
+            "Linux version 6.1.0 (a@b) (gcc-12 (Debian) 12.2.0, GNU ld 2.40) #1 (x)",
+            "gcc-12 (Debian) 12.2.0, GNU ld 2.40",
+        ),
+    ],
+)
+def test_the_compiler_comes_from_the_banner(banner, toolchain):
+    assert facts.compiler(banner) == toolchain
+
+
+@pytest.mark.parametrize(
+    ("numbers", "signature"), [("6 60 3", "306c3"), ("23 49 0", "830f10"), ("6 60 unknown", "")]
+)
+def test_cpu_signatures(numbers, signature):
+    assert (
+        x86.signature(dict(zip(("cpu family", "model", "stepping"), numbers.split(), strict=True)))
+        == signature
+    )
+
+
+def test_sensors_count_packages_once_and_survive_a_wrapped_counter(tmp_path):
+    def reading(degrees, throttles, energy):
+        files = {
+            "class/hwmon/hwmon0/name": "nvme",
+            "class/hwmon/hwmon0/temp1_input": 99000,
+            "class/hwmon/hwmon1/name": "coretemp",
+            "class/hwmon/hwmon1/temp1_input": degrees,
+            "class/hwmon/hwmon1/temp1_crit": 105000,
+            "devices/system/cpu/cpu0/thermal_throttle/core_throttle_count": throttles,
+        }
+        for zone, name in (("0", "package-0"), ("0:0", "core")):
+            values = {"name": name, "energy_uj": energy, "max_energy_range_uj": 9_999_999}
+            files |= {f"class/powercap/intel-rapl:{zone}/{file}": value for file, value in values.items()}
+        return sensors.read(str(write_files(tmp_path, files)))
+
+    found = sensors.between(reading(40000, 1, 9_000_000), reading(71500, 4, 1_500_000))
+    assert found == {"temperature_c": 71.5, "throttle_events": 3, "energy_j": 2.5}
+
+
+def test_a_machine_without_sensors_reports_none(tmp_path):
+    assert sensors.between(sensors.read(str(tmp_path)), sensors.read(str(tmp_path))) == {}
+
+
+def test_only_a_single_copy_is_chosen():
+    assert choose(["/dev/sdb"], ["/dev/sda", "/dev/sdb"], 9) == "/dev/sdb"
+    with pytest.raises(Stop, match="/dev/sda and /dev/sdb hold the same image"):
+        choose(["/dev/sda", "/dev/sdb"], [], 9)
