@@ -25,6 +25,19 @@ class Reading:
 
 
 @dataclass(frozen=True)
+class Bit:
+    """A bit of a model-specific register, which outlives kexec. `register` is in hexadecimal, as "0x48".
+
+    `meaning` says what holds while it is set. `cleared` is when the launcher puts it back to 0.
+    """
+
+    register: str
+    bit: int
+    meaning: str
+    cleared: Literal["never", "always", "after launch"] = "never"
+
+
+@dataclass(frozen=True)
 class Rule:
     """The run-time half of a row of the mitigation table.
 
@@ -42,6 +55,7 @@ class Rule:
     part_of_all: bool = False
     brings: tuple[str, ...] = ()
     note: str = ""
+    bits: tuple[Bit, ...] = ()
 
 
 @dataclass(frozen=True)

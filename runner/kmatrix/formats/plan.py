@@ -4,6 +4,7 @@ import hashlib
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kmatrix.formats import words
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.mitigations import Choice, Rule
 from kmatrix.formats.workloads import Workload
@@ -148,6 +149,13 @@ def memory_needed(plan: Plan) -> int:
     """In bytes. A hop holds the initramfs unpacked, and the next one both as a file and as loaded."""
     largest = max(sum(blob.size for blob in (cell.boot.kernel, *cell.boot.initrd)) for cell in plan.cells)
     return (128 << 20) + 4 * largest + max((workload.memory for workload in plan.workloads), default=0)
+
+
+def memory_shortage(plan: Plan, memory: int) -> str:
+    """Why a machine with that many bytes cannot run it. Empty if it can."""
+    if memory >= (needed := memory_needed(plan)):
+        return ""
+    return f"too little memory: the sweep needs {words.size(needed)}, and there is {words.size(memory)}"
 
 
 def round_order(seed: int, number: int, cells: int, rotation: int = 0) -> list[int]:

@@ -56,6 +56,7 @@ class Row(Strict):
     shared_with: list[str] = Field([], description="Mitigations that are one mechanism with it.")
     brings: list[str] = Field([], description="Mitigations that can be on because it is.")
     feature: bool = Field(False, description="A CPU feature, which `mitigations = false` leaves alone.")
+    threads: bool = Field(False, description="It is on while a core runs more than one thread.")
     note: str = Field("", description="Said when a boot does not have it on as wished.")
     _own: bool = PrivateAttr(False)
 
