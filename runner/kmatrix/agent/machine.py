@@ -5,14 +5,8 @@ from typing import NoReturn, Protocol
 from kmatrix.formats.plan import Cell, Plan
 from kmatrix.formats.records import Facts, KexecCall, Measured
 from kmatrix.formats.workloads import Workload
-
-
-class Stop(Exception):
-    """The sweep cannot go on. The message is for the user: the cause, and what to do."""
-
-
-class Refused(Exception):
-    """This kernel would not load or start the next one."""
+from kmatrix.linux.errors import Refused as Refused
+from kmatrix.linux.errors import Stop as Stop
 
 
 class Machine(Protocol):

@@ -4,11 +4,11 @@ import os
 import zlib
 from collections.abc import Iterable
 
-from kmatrix.agent.machine import Refused
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.plan import BootFiles
 from kmatrix.formats.records import KexecCall
 from kmatrix.linux import programs, sysfs
+from kmatrix.linux.errors import Refused
 
 _FLAGS = {"kexec_file_load": ["--kexec-file-syscall"], "kexec_load": ["--kexec-syscall", "--no-checks"]}
 _KERNEL, _INITRD = "/next-kernel", "/next-initrd"

@@ -10,8 +10,8 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kmatrix.agent.machine import Stop
 from kmatrix.linux import drivers, sysfs
+from kmatrix.linux.errors import Stop
 
 _DEVICE, _CONTROLS = "/dev/md0", "/sys/block/md0/md"
 # Of `struct mdp_superblock_1`: magic, version, features, UUID, level, members, the data's first sector,
