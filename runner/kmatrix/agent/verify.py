@@ -16,7 +16,7 @@ def problems(plan: Plan, cell: Cell, start: Started, facts: Facts, states: dict[
     return [
         *_identity(cell, facts),
         *evidence.unmet(cell.choices, states, plan.rules),
-        *evidence.msr_problems(states, facts),
+        *evidence.msr_problems(plan.rules, states, facts),
         *_microcode(cell, start, facts),
         *_settings(plan, cell, start, facts),
     ]

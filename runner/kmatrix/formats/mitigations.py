@@ -5,13 +5,15 @@ from typing import Literal
 
 # On, off, or a named mode in the kernel's own word.
 Choice = bool | str
-# The wish that stands for every mitigation, and the mode that leaves one to the kernel.
+# The choice that stands for every mitigation, and the mode that leaves one to the kernel.
 ALL = "mitigations"
 AUTO = "auto"
 
 # `absent`: the kernel does not know it. `covered`: the kernel names a protection that is not this
 # mitigation's to switch, as "PTE Inversion" or "BHI: Retpoline". `unknown`: the evidence does not say.
 Status = Literal["on", "off", "covered", "not affected", "absent", "unknown"]
+KNOWN: tuple[Status, ...] = ("on", "off", "covered", "not affected", "absent")
+Cleared = Literal["never", "always", "after launch"]
 
 
 @dataclass(frozen=True)
@@ -29,21 +31,28 @@ class Bit:
     """A bit of a model-specific register, which outlives kexec. `register` is in hexadecimal, as "0x48".
 
     `meaning` says what holds while it is set. `cleared` is when the launcher puts it back to 0.
+
+    A set bit was inherited if the mitigation's status is among `wrong_if`, unless the kernel set it itself:
+    its mode fits a pattern of `unless_mode`, or one of its parts of a shared line is in `unless_part`.
     """
 
     register: str
     bit: int
     meaning: str
-    cleared: Literal["never", "always", "after launch"] = "never"
+    cleared: Cleared = "never"
+    wrong_if: tuple[Status, ...] = KNOWN
+    unless_mode: tuple[str, ...] = ()
+    unless_part: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Rule:
     """The run-time half of a row of the mitigation table.
 
-    The evidence is a CPU flag among `flags`; else the vulnerabilities `file`, or only its `parts`; else one
-    of the Kconfig `symbols`. `blanket` is set where `mitigations = false` switches it off. `brings` names
-    others that can be on because this one is.
+    With `threads`, the evidence is whether sibling threads are online. Otherwise it is a CPU flag among
+    `flags`; else the vulnerabilities `file`, or only its `parts`; else one of the Kconfig `symbols`.
+    `part_of_all` is set where `mitigations = false` switches it off. `brings` names others that can be on
+    because this one is.
     """
 
     name: str
@@ -56,6 +65,7 @@ class Rule:
     brings: tuple[str, ...] = ()
     note: str = ""
     bits: tuple[Bit, ...] = ()
+    threads: bool = False
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,10 @@
-"""What a running kernel has active, and how that differs from a variant's wishes."""
+"""What a running kernel has active, and how that differs from a variant's choices."""
 
 from collections.abc import Mapping, Sequence
+from fnmatch import fnmatchcase
 
-from kmatrix.formats.mitigations import ALL, AUTO, Choice, Reading, Rule, State
+from kmatrix.formats.mitigations import ALL, AUTO, Bit, Choice, Reading, Rule, State
 from kmatrix.formats.records import Facts
-from kmatrix.linux.x86 import EFER, MCU_OPT_CTRL, SPEC_CTRL, TSX_CTRL
 
 # The forms that every file of the vulnerabilities folder follows. A row's own readings come first.
 NOT_AFFECTED = Reading("Not affected", "not affected")
@@ -31,7 +31,7 @@ def read_states(rules: Sequence[Rule], facts: Facts, options: Mapping[str, str] 
 
 
 def _state(rule: Rule, facts: Facts, options: Mapping[str, str] | None) -> State:
-    if rule.name == "smt":
+    if rule.threads:
         if facts.smt_active is None:
             return State("unknown")
         return State("on" if facts.smt_active else "off", evidence=facts.smt_control)
@@ -75,7 +75,7 @@ def _readings(rule: Rule, text: str) -> list[Reading]:
 
 
 def unmet(choices: Mapping[str, Choice], states: Mapping[str, State], rules: Sequence[Rule]) -> list[str]:
-    """One sentence for each wish that this boot does not meet."""
+    """One sentence for each choice that this boot does not meet."""
     problems = []
     wanted = [rule for rule in rules if choices.get(rule.name)]
     brought = {name for rule in wanted if states[rule.name].status == "on" for name in rule.brings}
@@ -127,33 +127,18 @@ def _sentence(rule: Rule, choice: Choice, state: State) -> str:
     return f"{rule.name}: wanted {wanted}, but it is {describe(state)}{evidence}{note}"
 
 
-def msr_problems(states: Mapping[str, State], facts: Facts) -> list[str]:
-    """Speculation controls that this kernel did not ask for, and so has inherited through kexec."""
-
-    def state(name: str) -> State:
-        return states.get(name, State("unknown"))
-
-    def unasked(name: str, asked: bool) -> bool:
-        return state(name).status != "unknown" and not asked
-
-    branches = state("spectre_v2").mode
-    # A kernel whose line says neither "conditional" nor "disabled" keeps STIBP set.
-    stibp = _parts(facts.vulnerabilities.get("spectre_v2", ""), ("STIBP",))
-    always = any(part in ("STIBP", "STIBP: forced", "STIBP: always-on") for part in stibp)
-    # Each: the register, the bit, what it means when set, and whether that is wrong here.
-    checks = [
-        (SPEC_CTRL, 0, "IBRS is on", unasked("spectre_v2", "ibrs" in branches)),
-        (SPEC_CTRL, 1, "STIBP is on", unasked("spectre_v2_user", always)),
-        (SPEC_CTRL, 2, "SSBD is on", unasked("ssbd", state("ssbd").mode == "on")),
-        (SPEC_CTRL, 10, "BHI_DIS_S is on", unasked("bhi", state("bhi").mode == "hardware")),
-        (EFER, 21, "automatic IBRS is on", unasked("spectre_v2", "eibrs" in branches)),
-        # A kernel that knows of these three writes the bit itself, whichever way it wants it.
-        (TSX_CTRL, 0, "TSX is off", state("taa").status == "absent"),
-        (MCU_OPT_CTRL, 0, "the SRBDS microcode is off", state("srbds").status in ("on", "absent")),
-        (MCU_OPT_CTRL, 4, "the GDS microcode is off", state("gds").status in ("on", "absent")),
-    ]
+def msr_problems(rules: Sequence[Rule], states: Mapping[str, State], facts: Facts) -> list[str]:
+    """Register bits that this kernel did not ask for, and so has inherited through kexec."""
     return [
-        f"inherited CPU state: {meaning} (MSR {register} bit {bit}), which this kernel did not ask for"
-        for register, bit, meaning, wrong in checks
-        if wrong and facts.msrs.get(register, 0) >> bit & 1
+        f"inherited CPU state: {bit.meaning} (MSR {bit.register} bit {bit.bit}), "
+        "which this kernel did not ask for"
+        for rule in rules
+        for bit in rule.bits
+        if facts.msrs.get(bit.register, 0) >> bit.bit & 1 and _inherited(bit, rule, states[rule.name], facts)
     ]
+
+
+def _inherited(bit: Bit, rule: Rule, state: State, facts: Facts) -> bool:
+    parts = _parts(facts.vulnerabilities.get(rule.file, ""), rule.parts)
+    by_mode = any(fnmatchcase(state.mode, pattern) for pattern in bit.unless_mode)
+    return state.status in bit.wrong_if and not by_mode and set(parts).isdisjoint(bit.unless_part)

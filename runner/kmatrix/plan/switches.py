@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Collection, Mapping, Sequence
 
-from kmatrix.formats.mitigations import ALL, AUTO, Choice, Reading, Rule
+from kmatrix.formats.mitigations import ALL, AUTO, Bit, Choice, Reading, Rule
 from kmatrix.host.errors import BadInput
 from kmatrix.plan import cmdline
 from kmatrix.plan.choices import complete, said, switch_of
@@ -39,6 +39,19 @@ def rules(table: Table) -> tuple[Rule, ...]:
             part_of_all=row.part_of_all,
             brings=(*row.brings, *row.shared_with),
             note=row.note,
+            bits=tuple(
+                Bit(
+                    hex(b.msr),
+                    b.bit,
+                    b.meaning,
+                    b.cleared,
+                    tuple(b.wrong_if),
+                    tuple(b.unless_mode),
+                    tuple(b.unless_part),
+                )
+                for b in row.bits
+            ),
+            threads=row.threads,
         )
         for name, row in table.items()
     )

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import Field, PrivateAttr
 
-from kmatrix.formats.mitigations import ALL, AUTO, Choice, Status
+from kmatrix.formats.mitigations import ALL, AUTO, KNOWN, Choice, Cleared, Status
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.host.resources import resource
 from kmatrix.plan import cmdline
@@ -25,6 +25,18 @@ class ReadingTable(Strict):
     status: Status
     mode: str = ""
     vulnerable: bool | None = Field(None, description="By default, whether the status is off.")
+
+
+class BitTable(Strict):
+    """A bit of a model-specific register that the mitigation uses, and that outlives kexec."""
+
+    msr: int = Field(ge=0, lt=2**32, description="The register's number, such as 0x48.")
+    bit: int = Field(ge=0, lt=64)
+    meaning: Text = Field(description='What holds while it is set, such as "IBRS is on".')
+    cleared: Cleared = Field("never", description="When the launcher puts it back to 0.")
+    wrong_if: list[Status] = Field(list(KNOWN), description="The states in which a set bit was inherited.")
+    unless_mode: list[Text] = Field([], description="The modes that set it. * stands for any text.")
+    unless_part: list[Text] = Field([], description="The parts of a shared line that say that it is set.")
 
 
 class Mode(Strict):
@@ -50,6 +62,7 @@ class Row(Strict):
     parts: list[Text] = Field([], description="The labels of its parts, where it shares the file.")
     flags: list[Text] = Field([], description="CPU flags, any of which shows that it is on.")
     readings: list[ReadingTable] = Field([], description="Strings that the usual forms would misread.")
+    bits: list[BitTable] = Field([], description="Register bits that a boot must not inherit.")
     group: str = Field("", description="The group that a split counts it in.")
     part_of: str = Field("", description="The mitigation of which it is one form, with the same switch.")
     rests_on: str = Field("", description="The mitigation without which it cannot be on.")
@@ -130,7 +143,7 @@ def _overlay(base: Any, own: Any, key: str = "") -> Any:
 
 def _check_row(name: str, table: Table) -> None:
     row, key = table[name], f"mitigation.{name}"
-    if not (row.file or row.flags or row.kconfig or name == "smt"):
+    if not (row.file or row.flags or row.kconfig or row.threads):
         hint = f"Give its file in /sys/devices/system/cpu/vulnerabilities. {suggest(name, _built_in())}"
         raise BadInput(f"{key} has no file, flags or kconfig, so no boot could show it", hint)
     for setting in ("on", "off"):

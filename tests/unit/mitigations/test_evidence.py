@@ -209,7 +209,7 @@ def test_a_vulnerability_that_is_newer_than_the_table_is_recorded():
 def test_a_control_that_the_kernel_did_not_set_was_inherited(msrs, asked, not_asked, word):
     def found(files, msrs):
         facts = saying(msrs=msrs, **files)
-        return msr_problems(read_states(RULES, facts, None), facts)
+        return msr_problems(RULES, read_states(RULES, facts, None), facts)
 
     assert found(asked, msrs) == found(not_asked, dict.fromkeys(msrs, 0)) == found(not_asked, {}) == []
     (problem,) = found(not_asked, msrs)
