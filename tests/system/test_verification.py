@@ -1,4 +1,4 @@
-"""Wish against fact, in one sweep of Debian's kernel on a CPU that Meltdown spares."""
+"""What was asked for against what is there, in one sweep of Debian's kernel on a CPU that Meltdown spares."""
 
 from pathlib import Path
 
@@ -8,7 +8,7 @@ from kmatrix.host.cache import file_digest
 from kmatrix.results.opening import load_history
 from tests.system.harness import STOCK, build, kmatrix, report, sweep
 
-WISHES = f"""
+MATRIX = f"""
 rounds = 1
 workloads = ["syscall", "hello"]
 quick = true
@@ -32,7 +32,7 @@ command = "test ! -e /was-here && touch /was-here && echo @metric answer 42 thin
 
 @pytest.fixture(scope="module")
 def image(tmp_path_factory):
-    image = build(tmp_path_factory.mktemp("épyc, with a comma"), WISHES)
+    image = build(tmp_path_factory.mktemp("épyc, with a comma"), MATRIX)
     sweep(image, "--cpus", 1, cpu="EPYC-Rome", status=1)
     return image
 

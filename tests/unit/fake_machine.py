@@ -3,14 +3,16 @@
 import os
 from dataclasses import replace
 
-from kmatrix.agent.machine import Refused
-from kmatrix.agent.machines.disks import Wanted
+from kmatrix.agent.machine import Machine
+from kmatrix.agent.machines.image import Wanted
+from kmatrix.agent.next_step import SweepLimits
 from kmatrix.agent.sweep import Sweep
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.journal import Journal, frame
 from kmatrix.formats.plan import BootFiles, Cell, KernelInfo, Plan
 from kmatrix.formats.records import Facts, Measured
 from kmatrix.formats.workloads import Metric, Result, Workload
+from kmatrix.linux.errors import Refused
 from kmatrix.results.history import read_history
 
 
@@ -29,7 +31,9 @@ def make_plan(cells="abc", rounds=2, **changes):
 
 
 class FakeMachine:
-    """Subclass it, or set `fault`, which is called with the name of each step and may raise."""
+    """All parts of a machine. Set `fault`, which is called with the name of each step and may raise."""
+
+    limits, to_host = SweepLimits(), False
 
     def __init__(self, folder, plan, size=8 << 20):
         self.path = folder / "journal.bin"
@@ -52,7 +56,7 @@ class FakeMachine:
                 assert not wanted or wanted.matches(journal)
                 position = journal.resume(wanted.offset) if wanted else journal.replay()
                 try:
-                    Sweep(self, journal, position).run(launcher=not wanted)
+                    Sweep(Machine(self, self, self, self.limits), journal, position).run(launcher=not wanted)
                 except Leave as leave:
                     if leave.args == ("off",):
                         return self.history()
@@ -76,8 +80,8 @@ class FakeMachine:
         self.clock += 10
         return self.clock
 
-    def facts(self, cell=None):
-        release, cmdline = (self.cell.info.release, self.cell.boot.cmdline) if self.cell else ("launcher", "")
+    def facts(self, plan, cell=None):
+        release, cmdline = (self.cell.info.release, self.cmdline) if self.cell else ("launcher", "")
         facts = Facts(
             release, cmdline=cmdline, cpus_online=4, memory=1 << 30, microcode="0x1", cpu_signature="306c3"
         )
@@ -101,26 +105,33 @@ class FakeMachine:
     def crash_log(self):
         return ""
 
-    def measure(self, plan, workload):
+    def measure(self, plan, workload, disk):
         self.fault("measure")
         return Measured(Result(workload.name, (Metric("time", "s", "lower", (1.0,)),)))
 
     def wake_cpus(self):
         self.fault("wake")
 
-    def load(self, cell, parameters, call):
+    def check(self):
+        self.fault("check")
+
+    def clear_registers(self, masks):
+        self.cleared = masks
+
+    def load(self, cell, parameters, call, disk):
         self.call, self.target = call, cell.variant
         self.fault("load")
+        self.next_cmdline = f"{cell.boot.cmdline} {parameters}"
         given = dict(word.split("=") for word in parameters.split())
         self.loaded = Wanted("image", given["kmatrix.token"], int(given["kmatrix.at"]))
 
     def jump(self, cell):
         self.fault("jump")
-        self.cell = cell
+        self.cell, self.cmdline = cell, self.next_cmdline
         raise Leave("jump")
 
     def reset(self):
-        raise Leave("reset")
+        raise Leave("off" if self.to_host else "reset")
 
     def finish(self, *, saved):
         raise Leave("off")

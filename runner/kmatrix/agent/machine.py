@@ -1,26 +1,30 @@
-"""All that the sweep's logic may do to a machine. `linux.py` does it for real; the tests fake it."""
+"""All that the sweep may do to a machine, in parts. `machines/` has the real ones; the tests fake them."""
 
-from typing import NoReturn, Protocol
+from typing import NamedTuple, NoReturn, Protocol
 
+from kmatrix.agent.next_step import SweepLimits
 from kmatrix.formats.plan import Cell, Plan
 from kmatrix.formats.records import Facts, KexecCall, Measured
 from kmatrix.formats.workloads import Workload
-from kmatrix.linux.errors import Refused as Refused
-from kmatrix.linux.errors import Stop as Stop
 
 
-class Machine(Protocol):
+class KernelInHand(Protocol):
+    """The kernel that the agent runs on. It is the same on every kind of machine."""
+
     def say(self, message: str) -> None:
         """Show one line on every console."""
 
     def now(self) -> float: ...
 
-    def facts(self, cell: Cell | None = None) -> Facts: ...
+    def facts(self, plan: Plan, cell: Cell | None = None) -> Facts: ...
 
     def identity(self) -> str:
         """The same on every start of this machine, and on no other."""
 
     def locked_down(self) -> bool: ...
+
+    def clear_registers(self, masks: dict[str, int]) -> None:
+        """Set these bits to 0 on every CPU."""
 
     def arm(self) -> None:
         """From here on, a hang resets the machine."""
@@ -31,14 +35,29 @@ class Machine(Protocol):
     def log(self) -> str:
         """The kernel's messages since the last call."""
 
-    def crash_log(self) -> str:
-        """What is left of the messages of the kernel that ran before the last reset."""
-
-    def measure(self, plan: Plan, workload: Workload) -> Measured: ...
+    def measure(self, plan: Plan, workload: Workload, disk: str) -> Measured: ...
 
     def wake_cpus(self) -> None: ...
 
-    def load(self, cell: Cell, parameters: str, call: KexecCall) -> None:
+
+class JournalDisk(Protocol):
+    """Where the journal lies. `path` is a block device that holds the image from its first byte."""
+
+    path: str
+
+    def check(self) -> None:
+        """Raises Stop if it is unsafe to go on writing to it."""
+
+
+class Transitions(Protocol):
+    """How a kernel is entered and left. With `to_host`, a reset leads into the host's own system."""
+
+    to_host: bool
+
+    def crash_log(self) -> str:
+        """What is left of the messages of the kernel that ran before the last reset."""
+
+    def load(self, cell: Cell, parameters: str, call: KexecCall, disk: int) -> None:
         """Make `cell` ready to be jumped to, or raise Refused."""
 
     def jump(self, cell: Cell) -> NoReturn:
@@ -49,3 +68,10 @@ class Machine(Protocol):
 
     def finish(self, *, saved: bool) -> NoReturn:
         """End the sweep. `saved` is whether the journal tells how it ended."""
+
+
+class Machine(NamedTuple):
+    kernel: KernelInHand
+    disk: JournalDisk
+    transitions: Transitions
+    limits: SweepLimits = SweepLimits()

@@ -1,16 +1,21 @@
-"""Where the agent starts, in the launcher and in every cell."""
+"""Where the agent starts, in the launcher and in every cell. It puts the machine together from its parts."""
 
 import os
 import sys
 from typing import NoReturn
 
-from kmatrix.agent.machine import Stop
-from kmatrix.agent.machines.disks import Wanted
-from kmatrix.agent.machines.image import Linux
+from kmatrix.agent.machine import JournalDisk, Machine
+from kmatrix.agent.machines.image import BootedDisk, Wanted
+from kmatrix.agent.machines.running import RunningKernel
+from kmatrix.agent.machines.transitions import Kexec
+from kmatrix.agent.next_step import SweepLimits
+from kmatrix.agent.sweep import Sweep
 from kmatrix.formats import codec, words
 from kmatrix.formats.journal import Journal
+from kmatrix.formats.launch import LAUNCH_INFO, LaunchInfo
 from kmatrix.formats.plan import STAMP, Stamp
 from kmatrix.linux import sysfs
+from kmatrix.linux.errors import Stop
 
 
 def main() -> NoReturn:
@@ -25,23 +30,43 @@ def main() -> NoReturn:
         offset=int(parameters.get("kmatrix.at", 0)),
         signature=parameters.get("kmatrix.disk", "").partition("-")[0],
     )
-    launcher = not wanted.token
-    if "kmatrix.hosted" in parameters:
-        from kmatrix.agent.machines.launched import LaunchedMachine
-
-        machine: Linux = LaunchedMachine(stamp.settings, launcher=launcher)
-    else:
-        machine = Linux(stamp.settings, launcher=launcher)
+    launcher, launched = not wanted.token, "kmatrix.hosted" in parameters
+    kernel = RunningKernel(stamp.settings, launcher=launcher, to_host=launched)
+    launch = codec.decode(LaunchInfo, sysfs.read(LAUNCH_INFO).encode()) if launched else None
+    transitions = Kexec(kernel, launch)
     if launcher:
-        machine.say(f"the launcher of image {stamp.id} is up")
+        kernel.say(f"the launcher of image {stamp.id} is up")
     try:
-        journal = Journal(machine.open_disk(wanted))
+        disk, journal = _open_journal(kernel, wanted, launch)
     except Stop as stop:
         if launcher:
-            machine.say(f"{words.STOPPED}{stop}")
-            machine.finish(saved=False)
-        machine.say(f"resetting: {stop}")
-        machine.reset()
+            kernel.say(f"{words.STOPPED}{stop}")
+            transitions.finish(saved=False)
+        kernel.say(f"resetting: {stop}")
+        transitions.reset()
     position = journal.replay() if launcher else journal.resume(wanted.offset)
     assert position
-    machine.sweep(journal, position).run(launcher=launcher)
+    limits = (
+        SweepLimits(launch.deadline, launch.rehearsal, not launch.without_watchdog)
+        if launch
+        else SweepLimits()
+    )
+    Sweep(Machine(kernel, disk, transitions, limits), journal, position).run(launcher=launcher)
+
+
+def _open_journal(
+    kernel: RunningKernel, wanted: Wanted, launch: LaunchInfo | None
+) -> tuple[JournalDisk, Journal]:
+    kernel.load_first_drivers()
+    if launch:
+        from kmatrix.agent.machines.launched import HostDisks
+
+        disk: JournalDisk = HostDisks(kernel, wanted, launch)
+    else:
+        disk = BootedDisk(kernel, wanted)
+    try:
+        descriptor = os.open(disk.path, os.O_RDWR)
+    except OSError as error:
+        raise Stop(f"cannot write to {disk.path}: {error.strerror}. Is it write-protected?") from None
+    kernel.watchdog.allow(0)
+    return disk, Journal(descriptor)

@@ -1,171 +1,177 @@
-"""What one kernel does for the sweep, from finding the journal to leaving. It touches no hardware itself."""
+"""The sweep's one loop: what a kernel does from finding the journal to leaving, on any kind of machine."""
 
 import contextlib
 import hashlib
 from dataclasses import replace
 from typing import NoReturn
 
-from kmatrix.agent import fairness, verify
-from kmatrix.agent.machine import Machine, Refused, Stop
+from kmatrix.agent import verify
+from kmatrix.agent.machine import Machine
+from kmatrix.agent.next_step import DEADLINE, Halt, Jump, Reset, next_step
 from kmatrix.formats import words
 from kmatrix.formats.journal import ARRIVAL_LOG, BLOCK, LATER_LOG, Full, Journal, shorten
-from kmatrix.formats.plan import Cell, memory_needed
+from kmatrix.formats.plan import Cell, memory_shortage
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import (
     LAUNCHER,
     Arrived,
     Attempt,
     Ended,
+    Facts,
     KexecCall,
     Measured,
     Record,
     Started,
     Stopped,
 )
+from kmatrix.formats.workloads import Workload
+from kmatrix.linux import x86
+from kmatrix.linux.errors import Refused, Stop
 from kmatrix.mitigations import evidence
 
 IDLE_STARTS_TO_STOP = 5
 _OTHER_CALL: dict[KexecCall, KexecCall] = {"kexec_file_load": "kexec_load", "kexec_load": "kexec_file_load"}
 _ROOM_TO_STOP = 2 * BLOCK
+_FULL = "the results partition is full. All earlier results are readable"
 
 
 class Sweep:
     def __init__(self, machine: Machine, journal: Journal, position: Position) -> None:
-        self.machine, self.journal, self.position = machine, journal, position
-        self.plan = journal.plan
+        self.kernel, self.disk, self.transitions, self.limits = machine
+        self.journal, self.position, self.plan = journal, position, journal.plan
 
     def run(self, *, launcher: bool) -> NoReturn:
         try:
             if launcher:
-                self._launch()
-            self._recorded_boot()
-        except Full:
-            self._stop("the results partition is full. All earlier results are readable")
-        except Stop as stop:
-            self._stop(str(stop))
+                self._as_launcher()
+            self._as_cell()
+        except (Full, Stop) as error:
+            reason = _FULL if isinstance(error, Full) else str(error)
+            if self.position.pending and not launcher:
+                # Or the next launcher would take this boot for one that hung.
+                with contextlib.suppress(OSError, Full):
+                    self._record(Ended("failed", reason, time=self.kernel.now(), blameless=True))
+            self._halt(reason)
         except Exception as error:
             import traceback
 
-            trace = shorten(traceback.format_exc(), LATER_LOG)
-            self.machine.say(trace)
+            trace = traceback.format_exc()
+            self.kernel.say(shorten(trace, LATER_LOG))
             reason = f"the agent failed: {type(error).__name__}: {error}"[:500]
             with contextlib.suppress(OSError, Full):
                 if self.position.pending:
-                    self._record(Ended("failed", reason, trace, self.machine.now()))
+                    self._fail(reason, trace)
             if launcher:
-                self._stop(reason)
+                self._halt(reason)
             self._reset(reason)
 
-    def _launch(self) -> NoReturn:
-        """The launcher's part: account for what was lost, then start the next boot."""
-        machine, lost = self.machine, self.position.pending
-        crash_log = machine.crash_log()
+    def _as_launcher(self) -> NoReturn:
+        """Account for what was lost, then start the next boot."""
+        kernel, plan, lost = self.kernel, self.plan, self.position.pending
+        crash_log = self.transitions.crash_log()
         if lost:
-            machine.say(f"the attempt to boot {self.plan.cells[lost.cell].name} was lost")
-            self._record(
-                Ended("failed", _loss(lost, crash_log), shorten(crash_log, LATER_LOG), machine.now())
-            )
-        self._next_boot()
+            kernel.say(f"the attempt to boot {plan.cells[lost.cell].name} was lost")
+            self._fail(_loss(lost, crash_log), crash_log)
+        kernel.clear_registers(x86.to_clear(plan.rules, launched=self.transitions.to_host))
+        facts = kernel.facts(plan)
+        self._next_jump(facts)
         if self.position.progress.idle_starts >= IDLE_STARTS_TO_STOP:
             raise Stop(
                 f"the launcher started {IDLE_STARTS_TO_STOP} times and never got as far as a jump. "
                 "Watch its console, or name another launcher in the matrix"
             )
-        facts = machine.facts()
-        start = Started(machine.identity(), machine.now(), facts.cpus_online, facts.msrs, facts.microcode)
+        start = Started(kernel.identity(), kernel.now(), facts.cpus_online, facts.msrs, facts.microcode)
         self._record(start)
-        if machine.locked_down():
+        if kernel.locked_down():
             raise Stop("the kernel is locked down, which bars kexec. Switch Secure Boot off in the firmware")
-        if facts.memory < (needed := memory_needed(self.plan)):
-            raise Stop(
-                f"too little memory: the sweep needs {words.size(needed)}, and there is "
-                f"{words.size(facts.memory)}. Add memory, or choose smaller workloads"
-            )
-        machine.arm()
-        progress = self.position.progress
-        # kexec_file_load is the surer call, above all on UEFI. It also hashes the next kernel's memory twice,
-        # which under emulation is half of a hop.
-        call: KexecCall = "kexec_load" if facts.virtual and facts.firmware == "bios" else "kexec_file_load"
-        if lost:
-            call = _OTHER_CALL[lost.call]
-        elif (progress.retries + progress.idle_starts - 1) % 2:
-            call = _OTHER_CALL[call]
+        if shortage := memory_shortage(plan, facts.memory):
+            raise Stop(f"{shortage}. Add memory, or choose smaller workloads")
+        kernel.arm()
+        call = _first_call(facts, self.position, lost)
         while True:
-            number, index = self._next_boot()
+            jump = self._next_jump(kernel.facts(plan))
             try:
-                self._jump(number, index, LAUNCHER, call, start)
+                self._jump(jump, LAUNCHER, call, start)
             except Refused as refusal:
-                machine.say(str(refusal))
+                kernel.say(str(refusal))
                 if not self.position.pending:
-                    self._record(self._attempt(number, index, LAUNCHER, call, start))
-                self._record(Ended("failed", str(refusal), shorten(machine.log(), LATER_LOG), machine.now()))
+                    self._record(self._attempt(jump, LAUNCHER, call, start))
+                self._fail(str(refusal), kernel.log())
                 call = _OTHER_CALL[call]
 
-    def _recorded_boot(self) -> NoReturn:
-        """A cell's part: prove what it is, measure, and hand over."""
-        machine, plan, attempt = self.machine, self.plan, self.position.pending
+    def _as_cell(self) -> NoReturn:
+        """Prove what this kernel is, measure, and hand over."""
+        kernel, plan, attempt = self.kernel, self.plan, self.position.pending
         assert attempt
         cell = plan.cells[attempt.cell]
-        machine.prepare(plan, cell)
-        facts = machine.facts(cell)
+        kernel.prepare(plan, cell)
+        facts = kernel.facts(plan, cell)
         states = evidence.read_states(plan.rules, facts, cell.info.options)
         problems = verify.problems(plan, cell, attempt.start, facts, states)
-        self._record(Arrived(facts, states, tuple(problems), shorten(machine.log(), ARRIVAL_LOG)))
+        self._record(Arrived(facts, states, tuple(problems), shorten(kernel.log(), ARRIVAL_LOG)))
         verdict = f"UNVERIFIED: {'; '.join(problems)}" if problems else "verified"
-        machine.say(f"  {facts.release} is {verdict}")
-        failures = 0
-        for workload in plan.workloads:
-            machine.say(f"  running {workload.name}")
-            measured = machine.measure(plan, workload)
-            self._record(measured)
-            if measured.result.error:
-                failures += 1
-                machine.say(f"  {workload.name} failed: {measured.result.error}")
-        ended = Ended("unverified" if problems else "ok", "; ".join(problems), time=machine.now())
-        self._record(replace(ended, fruitless=0 < failures == len(plan.workloads)))
+        kernel.say(f"  {facts.release} is {verdict}")
+        worked = [self._measure(workload) for workload in plan.workloads]
+        ended = Ended("unverified" if problems else "ok", "; ".join(problems), time=kernel.now())
+        self._record(replace(ended, fruitless=bool(worked) and not any(worked)))
 
-        number, index = self._next_boot()
-        machine.wake_cpus()
-        if reason := fairness.reason_to_reset(plan, attempt.start, machine.facts(), cell, plan.cells[index]):
-            self._reset(reason)
+        kernel.wake_cpus()
+        jump = self._next_jump(kernel.facts(plan), attempt)
         try:
             # The call that got us here is known to work on this machine.
-            self._jump(number, index, cell.name, attempt.call, attempt.start)
+            self._jump(jump, cell.name, attempt.call, attempt.start)
         except Refused as refusal:
             if self.position.pending:
-                self._record(Ended("failed", str(refusal), shorten(machine.log(), LATER_LOG), machine.now()))
+                self._fail(str(refusal), kernel.log())
             self._reset(str(refusal))
 
-    def _next_boot(self) -> tuple[int, int]:
-        """Ends the sweep if there is none."""
-        position = self.position
-        boot = position.next_boot()
-        if boot is None:
-            self.machine.say(f"{words.COMPLETE}: {position.finished} of {position.total} boots finished")
-            self.machine.finish(saved=True)
-        if position.hopeless:
-            raise Stop(
-                "every workload failed in every boot of round 1. `kmatrix report` tells why. "
-                "If the cause lies with the machine, mend it and start the image again"
-            )
-        return boot
+    def _measure(self, workload: Workload) -> bool:
+        """Whether it worked. One that the deadline cuts off is not recorded, since it did nothing wrong."""
+        kernel, deadline = self.kernel, self.limits.deadline
+        kernel.say(f"  running {workload.name}")
+        if deadline:
+            if (left := deadline - kernel.now()) <= 0:
+                raise Stop(DEADLINE)
+            # The clock is rounded to a tenth of a second.
+            workload = replace(workload, timeout=min(workload.timeout, left + 0.1))
+        measured = kernel.measure(self.plan, workload, self.disk.path)
+        self.disk.check()
+        if (error := measured.result.error) and deadline and kernel.now() >= deadline:
+            raise Stop(DEADLINE)
+        self._record(measured)
+        if error:
+            kernel.say(f"  {workload.name} failed: {error}")
+        return not error
 
-    def _attempt(self, number: int, index: int, source: str, call: KexecCall, start: Started) -> Attempt:
-        token = _token(start, self.journal.end, self.machine.now())
-        return Attempt(number, index, token, source, call, self.position.progress, start, self.machine.now())
+    def _next_jump(self, facts: Facts, finished: Attempt | None = None) -> Jump:
+        """Any other step is taken here, and does not return."""
+        step = next_step(self.position, self.limits, self.kernel.now(), facts, finished)
+        if isinstance(step, Reset):
+            self._reset(step.reason)
+        if isinstance(step, Halt):
+            self._halt(step.reason)
+        return step
 
-    def _jump(self, number: int, index: int, source: str, first: KexecCall, start: Started) -> NoReturn:
-        cell, refusals = self.plan.cells[index], []
-        self.machine.say(_heading(self.position, number, cell))
+    def _attempt(self, jump: Jump, source: str, call: KexecCall, start: Started) -> Attempt:
+        now = self.kernel.now()
+        return Attempt(
+            *jump, _token(start, self.journal.end, now), source, call, self.position.progress, start, now
+        )
+
+    def _jump(self, jump: Jump, source: str, first: KexecCall, start: Started) -> NoReturn:
+        cell, refusals = self.plan.cells[jump.cell], []
+        self.kernel.say(_heading(self.position, jump.round, cell))
+        self.disk.check()
         for call in (first, _OTHER_CALL[first]):
-            attempt = self._attempt(number, index, source, call, start)
+            attempt = self._attempt(jump, source, call, start)
+            parameters = f"kmatrix.token={attempt.token} kmatrix.at={self.journal.end}"
             try:
-                self.machine.load(cell, f"kmatrix.token={attempt.token} kmatrix.at={self.journal.end}", call)
+                self.transitions.load(cell, parameters, call, self.journal.descriptor)
             except Refused as refusal:
                 refusals.append(f"{call}: {refusal}")
                 continue
             self._record(attempt)
-            self.machine.jump(cell)
+            self.transitions.jump(cell)
         raise Refused(f"{cell.name} could not be loaded ({'; '.join(refusals)})")
 
     def _record(self, record: Record) -> None:
@@ -174,17 +180,37 @@ class Sweep:
         self.journal.append(record, keep_free=_ROOM_TO_STOP)
         self.position = self.position.after(record)
 
-    def _reset(self, reason: str) -> NoReturn:
-        self.machine.say(f"resetting: {reason}")
-        self.machine.reset()
+    def _fail(self, reason: str, log: str) -> None:
+        self._record(Ended("failed", reason, shorten(log, LATER_LOG), self.kernel.now()))
 
-    def _stop(self, reason: str) -> NoReturn:
-        saved = False
-        with contextlib.suppress(OSError, Full):
-            self.journal.append(Stopped(reason))
-            saved = True
-        self.machine.say(words.STOPPED + reason)
-        self.machine.finish(saved=saved)
+    def _reset(self, reason: str) -> NoReturn:
+        if self.transitions.to_host:
+            # The host has only the journal to tell it that it may launch again.
+            with contextlib.suppress(OSError, Full):
+                self.journal.append(Stopped(f"it had to reset: {reason}", reset=True))
+        self.kernel.say(f"resetting: {reason}")
+        self.transitions.reset()
+
+    def _halt(self, reason: str) -> NoReturn:
+        position, saved = self.position, not reason
+        if reason:
+            with contextlib.suppress(OSError, Full):
+                self.journal.append(Stopped(reason))
+                saved = True
+            self.kernel.say(words.STOPPED + reason)
+        else:
+            self.kernel.say(f"{words.COMPLETE}: {position.finished} of {position.total} boots finished")
+        self.transitions.finish(saved=saved)
+
+
+def _first_call(facts: Facts, position: Position, lost: Attempt | None) -> KexecCall:
+    """Each retry takes the other system call."""
+    if lost:
+        return _OTHER_CALL[lost.call]
+    # kexec_file_load is the surer call, above all on UEFI. It also hashes the next kernel's memory twice,
+    # which under emulation is half of a hop.
+    call: KexecCall = "kexec_load" if facts.virtual and facts.firmware == "bios" else "kexec_file_load"
+    return _OTHER_CALL[call] if (position.progress.retries + position.progress.idle_starts - 1) % 2 else call
 
 
 def _token(*unique: object) -> str:

@@ -1,4 +1,4 @@
-"""Wish against fact: every way in which a running kernel is not the cell that was asked for."""
+"""Every way in which a running kernel is not the cell that was asked for."""
 
 import re
 

@@ -103,7 +103,7 @@ class Attempt:
 
 @dataclass(frozen=True)
 class Arrived:
-    """The cell is up. `problems` are the ways in which it differs from its wish.
+    """The cell is up. `problems` are the ways in which it differs from its variant.
 
     Here and in the next two, `token` is that of the attempt which the record belongs to.
     """

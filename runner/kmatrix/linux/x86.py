@@ -2,17 +2,30 @@
 
 import contextlib
 import os
+from collections.abc import Iterable
 
-SPEC_CTRL, TSX_CTRL, MCU_OPT_CTRL, PM_ENABLE, EFER = "0x48", "0x122", "0x123", "0x770", "0xc0000080"
-# The bits of each register that bear on speculation. In EFER that is AMD's automatic IBRS alone.
-_SPECULATION = {SPEC_CTRL: ~0, TSX_CTRL: ~0, MCU_OPT_CTRL: ~0, EFER: 1 << 21}
-_DEFENCES_OFF = 1 << 0 | 1 << 4
+from kmatrix.formats.mitigations import Bit, Rule
+
+SPEC_CTRL, TSX_CTRL, MCU_OPT_CTRL, PM_ENABLE = "0x48", "0x122", "0x123", "0x770"
+# These hold nothing but speculation controls, so even a bit that the table does not know yet counts.
+_WHOLE = dict.fromkeys((SPEC_CTRL, TSX_CTRL, MCU_OPT_CTRL), ~0)
 
 
-def read_msrs() -> dict[str, int]:
+def _masks(bits: Iterable[Bit]) -> dict[str, int]:
+    masks: dict[str, int] = {}
+    for bit in bits:
+        masks[bit.register] = masks.get(bit.register, 0) | 1 << bit.bit
+    return masks
+
+
+def _watched(rules: Iterable[Rule]) -> dict[str, int]:
+    return _WHOLE | _masks(bit for rule in rules for bit in rule.bits if bit.register not in _WHOLE)
+
+
+def read_msrs(rules: Iterable[Rule] = ()) -> dict[str, int]:
     """Those that this CPU has and this kernel lets us read."""
     values = {}
-    for name in (*_SPECULATION, PM_ENABLE):
+    for name in (*_watched(rules), PM_ENABLE):
         try:
             with open("/dev/cpu/0/msr", "rb", buffering=0) as file:
                 values[name] = int.from_bytes(os.pread(file.fileno(), 8, int(name, 16)), "little")
@@ -21,34 +34,30 @@ def read_msrs() -> dict[str, int]:
     return values
 
 
-def restore_microcode_defaults(cpus: list[int]) -> None:
-    """`mitigations=off` turns off the microcode's SRBDS and GDS defences, which are on after a reset.
-    A kernel that is too old to know them would not put them back."""
-    _clear(cpus, MCU_OPT_CTRL, _DEFENCES_OFF)
+def to_clear(rules: Iterable[Rule], *, launched: bool) -> dict[str, int]:
+    """The bits of each register that the launcher puts back as a reset leaves them.
+
+    Its own `mitigations=off` sets some. A host's kernel leaves others on, which the launcher's ignores.
+    """
+    when = ("always", "after launch") if launched else ("always",)
+    masks = _masks(bit for rule in rules for bit in rule.bits if bit.cleared in when)
+    return masks | {SPEC_CTRL: ~0} if launched else masks
 
 
-def clear_speculation_controls(cpus: list[int]) -> None:
-    """A host's own kernel leaves IBRS and its kin on, which a launcher with no mitigations ignores."""
-    for name in (SPEC_CTRL, EFER):
-        _clear(cpus, name, _SPECULATION[name])
+def clear(cpus: list[int], masks: dict[str, int]) -> None:
+    for name, bits in masks.items():
+        register = int(name, 16)
+        for cpu in cpus:
+            with contextlib.suppress(OSError), open(f"/dev/cpu/{cpu}/msr", "r+b", buffering=0) as file:
+                value = int.from_bytes(os.pread(file.fileno(), 8, register), "little")
+                if value & bits:
+                    os.pwrite(file.fileno(), (value & ~bits).to_bytes(8, "little"), register)
 
 
-def _clear(cpus: list[int], name: str, bits: int) -> None:
-    register = int(name, 16)
-    for cpu in cpus:
-        with contextlib.suppress(OSError), open(f"/dev/cpu/{cpu}/msr", "r+b", buffering=0) as file:
-            value = int.from_bytes(os.pread(file.fileno(), 8, register), "little")
-            if value & bits:
-                os.pwrite(file.fileno(), (value & ~bits).to_bytes(8, "little"), register)
-
-
-def changed_msrs(before: dict[str, int], now: dict[str, int]) -> list[str]:
+def changed_msrs(before: dict[str, int], now: dict[str, int], rules: Iterable[Rule]) -> list[str]:
     """The speculation controls that differ. One that only `now` has came with new microcode."""
-    return [
-        name
-        for name, bits in _SPECULATION.items()
-        if name in now and (now[name] ^ before.get(name, 0)) & bits
-    ]
+    watched = _watched(rules).items()
+    return [name for name, bits in watched if name in now and (now[name] ^ before.get(name, 0)) & bits]
 
 
 def signature(cpuinfo: dict[str, str]) -> str:

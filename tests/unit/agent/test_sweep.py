@@ -4,6 +4,7 @@ import random
 import pytest
 
 from kmatrix.formats.journal import BLOCK, Journal, frame
+from kmatrix.formats.mitigations import Bit, Rule
 from kmatrix.formats.plan import Settings, round_order
 from kmatrix.formats.records import Assigned, Measured
 from kmatrix.formats.workloads import Result, Workload
@@ -195,7 +196,9 @@ def test_a_panic_is_named_from_what_the_kernel_left_behind(machine):
     ],
 )
 def test_state_that_outlives_kexec_makes_a_cell_reset_instead(tmp_path, left_behind, reason):
-    machine = FakeMachine(tmp_path, make_plan([make_cell(name, five_level=name == "a") for name in "abc"], 4))
+    rule = Rule("x", flags=("x",), bits=(Bit("0xc0000080", 21, "it is on"),))
+    cells = [make_cell(name, five_level=name == "a") for name in "abc"]
+    machine = FakeMachine(tmp_path, make_plan(cells, 4, rules=(rule,)))
     clean = {"msrs": {"0x48": 0, "0xc0000080": 0xD01}}
     machine.changes = lambda: clean | (left_behind if machine.running == "a" else {})
     recorded_boots = machine.power_on().recorded_boots
@@ -293,7 +296,9 @@ def test_a_sysctl_counts_if_the_kernel_took_it_and_it_is_in_force(tmp_path, want
 
 def failing(machine, when):
     measure = machine.measure
-    machine.measure = lambda plan, w: Measured(Result(w.name, error="no")) if when(w) else measure(plan, w)
+    machine.measure = lambda plan, w, disk: (
+        Measured(Result(w.name, error="no")) if when(w) else measure(plan, w, disk)
+    )
 
 
 def test_a_sweep_in_which_nothing_works_stops_after_round_1_until_it_is_started_again(tmp_path):

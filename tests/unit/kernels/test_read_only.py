@@ -4,10 +4,9 @@ import os
 import subprocess
 import sys
 
-from tests.unit.kernels.build.test_builds import OBTAIN
-
 from kmatrix.host import cache, inventory
 from kmatrix.host.files import make_writable
+from tests.unit.kernels.build.test_builds import OBTAIN
 from tests.unit.kernels.fake_linux.scripts.kbuild import bzimage, write
 
 ORDINARY = ["unshare", "--map-user=1000", "--map-group=1000"] * (os.getuid() == 0)

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from kmatrix.agent.machine import Stop
-from kmatrix.agent.machines.disks import choose
+from kmatrix.agent.machines.image import choose
 from kmatrix.linux import facts, sensors, x86
+from kmatrix.linux.errors import Stop
 from tests.unit.files import write_files
 
 

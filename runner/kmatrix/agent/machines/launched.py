@@ -1,98 +1,101 @@
-"""The real machine, as seen from an image that the host's own system jumped into."""
+"""Where the journal lies after `kmatrix launch`: on the host's own disks.
 
-import re
+Nothing can be written until the image's place is proven.
+"""
+
+import contextlib
+import os
 import time
-from dataclasses import replace
-from typing import NoReturn
+from collections.abc import Iterable, Mapping, Sequence
 
-from kmatrix.agent.machine import Stop
-from kmatrix.agent.machines import disks, host_disks
-from kmatrix.agent.machines.image import Linux
-from kmatrix.agent.machines.launched_sweep import DEADLINE, LaunchedSweep
-from kmatrix.formats import codec, secrets
-from kmatrix.formats.journal import Journal
-from kmatrix.formats.launch import LAUNCH_INFO, LAUNCHED_PARAMETERS, LaunchInfo, Location
-from kmatrix.formats.plan import Cell, Plan, Settings
-from kmatrix.formats.progress import Position
-from kmatrix.formats.records import KexecCall, Measured
-from kmatrix.formats.workloads import Workload
-from kmatrix.linux import kexec, programs, sysfs, x86
-from kmatrix.linux.block import md
+from kmatrix.agent.machines import image
+from kmatrix.agent.machines.running import RunningKernel
+from kmatrix.formats.launch import LaunchInfo, Location, Proof
+from kmatrix.linux import sysfs
+from kmatrix.linux.block import dm, md
+from kmatrix.linux.errors import Stop
 
 
-class LaunchedMachine(Linux):
-    def __init__(self, settings: Settings, *, launcher: bool) -> None:
-        super().__init__(settings, launcher=launcher)
-        self.launch_info = codec.decode(LaunchInfo, sysfs.read(LAUNCH_INFO).encode())
+class HostDisks:
+    """Making one finds and proves the image, or raises Stop."""
 
-    def sweep(self, journal: Journal, position: Position) -> LaunchedSweep:
-        return LaunchedSweep(self, journal, position, self.launch_info)
-
-    def find_disk(self, wanted: disks.Wanted) -> str:
-        launch_info = self.launch_info
-        self.watchdog.arm()
-        copies = self._wait_for_disks()
-        proofs = [launch_info.mark]
-        if self.launcher:
-            x86.clear_speculation_controls(sysfs.cpus("online"))
-            proofs.append(launch_info.writable)
+    def __init__(self, kernel: RunningKernel, wanted: image.Wanted, launch: LaunchInfo) -> None:
+        # A reset leads to the host and not back here, so the launcher too is watched from the start.
+        kernel.watchdog.arm()
+        copies, proofs = _wait_for_disks(kernel, launch), [launch.mark]
+        if kernel.launcher:
+            proofs.append(launch.writable)
             # Even a slow disk reads 10 MB a second.
-            self.watchdog.allow(len(copies) * sum(area.size for area in launch_info.writable.areas) / 10e6)
+            kernel.watchdog.allow(len(copies) * sum(area.size for area in launch.writable.areas) / 10e6)
         try:
-            path = host_disks.attach(copies, proofs)
+            self.path = attach(copies, proofs)
         except OSError as error:
             raise Stop(f"this kernel cannot reach the image on {', '.join(copies)}: {error}") from None
-        if not disks.holds(path, wanted):
-            raise Stop(f"{path} does not hold this sweep's journal. Nothing was written")
-        if self.launcher:
-            self.say(f"the image is on {' and '.join(copies)}")
-            self.say(f"watchdogs: {', '.join(self.watchdog.names) or 'none'}")
-        return path
+        if not image.holds(self.path, wanted):
+            raise Stop(f"{self.path} does not hold this sweep's journal. Nothing was written")
+        if kernel.launcher:
+            kernel.say(f"the image is on {' and '.join(copies)}")
+            kernel.say(f"watchdogs: {', '.join(kernel.watchdog.names) or 'none'}")
 
-    def _wait_for_disks(self) -> dict[str, Location]:
-        give_up = time.monotonic() + self.settings.disk_wait
-        while True:
-            if self.discover() and time.monotonic() < give_up:
-                # A reset leads to the host and not back here, so the launcher too is watched from the start.
-                self.watchdog.arm()
-                continue
-            try:
-                return host_disks.search(self.launch_info, host_disks.devices())
-            except Stop:
-                if time.monotonic() > give_up:
-                    raise
-            time.sleep(0.2)
-
-    def crash_log(self) -> str:
-        return log_lines(super().crash_log())
-
-    def measure(self, plan: Plan, workload: Workload) -> Measured:
-        left = self.launch_info.deadline - time.time() if self.launch_info.deadline else float("inf")
-        if left > 0:
-            measured = super().measure(plan, replace(workload, timeout=min(workload.timeout, left)))
-            md.check_whole()
-            if not measured.result.error or time.time() < (self.launch_info.deadline or float("inf")):
-                return measured
-        raise Stop(DEADLINE)
-
-    def load(self, cell: Cell, parameters: str, call: KexecCall) -> None:
+    def check(self) -> None:
         md.check_whole()
-        self.watchdog.allow(0)
-        boot = replace(cell.boot, cmdline=" ".join([*self.launch_info.parameters, cell.boot.cmdline]))
-        parameters = " ".join([*self.carried_parameters(), *LAUNCHED_PARAMETERS, parameters])
-        kexec.load(self.disk, boot, parameters, call, first=self.launch_info.as_archive())
-
-    def finish(self, *, saved: bool) -> NoReturn:
-        self.say("going back to the host's own system")
-        self.reset()
-
-    def _overdue(self) -> None:
-        self.say("the agent is stuck")
-        sysfs.write("/proc/sysrq-trigger", "b")
-        programs.run("reboot", "-nf")
 
 
-def log_lines(text: str) -> str:
-    """The host's system has run since the crash, and may have put its own data in the crash area."""
-    lines = re.findall(r"^(?:<\d+>)?\[ *\d+\.\d{6}\][ -~]*\n", text, re.MULTILINE)
-    return secrets.masked("".join(lines))
+def _wait_for_disks(kernel: RunningKernel, launch: LaunchInfo) -> dict[str, Location]:
+    give_up = time.monotonic() + kernel.settings.disk_wait
+    while True:
+        if kernel.discover() and time.monotonic() < give_up:
+            kernel.watchdog.arm()
+            continue
+        try:
+            return search(launch, _devices())
+        except Stop:
+            if time.monotonic() > give_up:
+                raise
+        time.sleep(0.2)
+
+
+def _devices() -> list[str]:
+    """Every disk and partition."""
+    found = []
+    for disk in image.present():
+        name = os.path.basename(disk)
+        found += [disk, *(f"/dev/{os.path.basename(p)}" for p in sysfs.children(f"/sys/block/{name}", name))]
+    return found
+
+
+def search(launch: LaunchInfo, paths: Iterable[str]) -> dict[str, Location]:
+    """Where the image lies on each of the array's members, or else on the one device that has it.
+
+    Raises Stop unless just these are there.
+    """
+    site, members, marked = launch.site, {}, []
+    for path in paths:
+        with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
+            if member := md.read_member(file.fileno()):
+                if member.array == site.array:
+                    members[path] = member
+            elif file.seek(0, os.SEEK_END) == site.size and launch.mark.holds(site, file.fileno()):
+                marked.append(path)
+    if site.array:
+        if flaw := md.flaw(members):
+            raise Stop(f"the host's RAID1 array is not whole: {flaw}. Nothing was written to it")
+        return {path: site.on_member(member.data_offset) for path, member in members.items()}
+    if not marked:
+        raise Stop("no disk holds the image where the host said. Name its driver in machine.modules")
+    if len(marked) > 1:
+        raise Stop(f"{' and '.join(marked)} both hold the image, so they may be halves of a mirror")
+    return {marked[0]: site}
+
+
+def attach(copies: Mapping[str, Location], proofs: Sequence[Proof]) -> str:
+    """A device that holds the image from its first byte and nothing else, out of what `search` found."""
+    for path, site in copies.items():
+        with open(path, "rb", buffering=0) as file:
+            if not all(proof.holds(site, file.fileno()) for proof in proofs):
+                raise Stop("the image has moved or changed since it was launched. Nothing was written")
+    joined = [
+        dm.join(f"kmatrix{number}", path, site.extents) if site.extents else path
+        for number, (path, site) in enumerate(copies.items())
+    ]
+    return md.mirror(joined) if len(joined) > 1 else joined[0]

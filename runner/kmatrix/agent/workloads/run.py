@@ -40,7 +40,7 @@ def run_workload(workload: Workload, place: Place) -> Result:
         return Result(workload.name, error=shortage)
     try:
         with contextlib.ExitStack() as undo:
-            return run_steps(workload, _site(workload, place, undo))
+            return run_steps(workload, _surroundings(workload, place, undo))
     except (WorkloadFailed, OSError, subprocess.SubprocessError) as error:
         return Result(workload.name, error=f"its place could not be made ready: {error}"[:1000])
 
@@ -48,7 +48,7 @@ def run_workload(workload: Workload, place: Place) -> Result:
 _is_whole = functools.cache(devices.is_whole)
 
 
-def _site(workload: Workload, place: Place, undo: contextlib.ExitStack) -> Surroundings:
+def _surroundings(workload: Workload, place: Place, undo: contextlib.ExitStack) -> Surroundings:
     if workload.pack and not _is_whole(place.disk, workload.pack):
         raise WorkloadFailed("its pack is damaged in the image. Build the image again, or write it again")
     loops = undo.enter_context(contextlib.ExitStack())

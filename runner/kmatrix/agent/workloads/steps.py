@@ -1,4 +1,4 @@
-"""A workload's steps, in order. A sweep and `kmatrix try` share this, and differ only in the `Site`."""
+"""A workload's steps, in order. A sweep and `kmatrix try` differ only in their `Surroundings`."""
 
 import os
 import re
@@ -68,18 +68,18 @@ def _cores(cpus: list[int]) -> list[int]:
     return list(first.values())
 
 
-def _environment(workload: Workload, site: Surroundings, cpus: list[int]) -> dict[str, str]:
+def _environment(workload: Workload, surroundings: Surroundings, cpus: list[int]) -> dict[str, str]:
     return workload.parameters | {
-        "PATH": f"{site.files}:{system.PATH}",
-        "HOME": site.work,
-        "TMPDIR": site.work,
+        "PATH": f"{surroundings.files}:{system.PATH}",
+        "HOME": surroundings.work,
+        "TMPDIR": surroundings.work,
         "USER": workload.user,
         "LOGNAME": workload.user,
         "LC_ALL": "C.UTF-8",
         "TZ": "UTC",
         "PYTHONHASHSEED": "0",
         "PYTHONDONTWRITEBYTECODE": "1",
-        "KMATRIX_FILES": site.files,
+        "KMATRIX_FILES": surroundings.files,
         "KMATRIX_METRICS": " ".join(workload.metrics),
         "KMATRIX_CPUS": " ".join(map(str, cpus)),
         "KMATRIX_CORES": " ".join(map(str, _cores(cpus))),
@@ -101,11 +101,11 @@ def _is_full(path: str) -> bool:
 
 
 class _Run:
-    def __init__(self, workload: Workload, site: Surroundings, cpus: list[int]) -> None:
-        self.workload, self.site, self.cpus = workload, site, cpus
+    def __init__(self, workload: Workload, surroundings: Surroundings, cpus: list[int]) -> None:
+        self.workload, self.surroundings, self.cpus = workload, surroundings, cpus
         self.output = Output(workload)
         self.failures = Failures()
-        environment = _environment(workload, site, cpus)
+        environment = _environment(workload, surroundings, cpus)
         self.processes = Processes(environment, self._enter, self.output.feed, self.failures)
         self.deadline = time.monotonic() + workload.timeout
         self.oom_kills = _counter("/proc/vmstat", "oom_kill ")
@@ -114,22 +114,22 @@ class _Run:
         _set_limits()
         # When memory runs out, the workload goes and the agent stays.
         sysfs.write("/proc/self/oom_score_adj", "1000")
-        if self.site.pin:
+        if self.surroundings.pin:
             os.sched_setaffinity(0, self.cpus)
-        if self.site.root != "/":
-            os.chroot(self.site.root)
-        os.chdir(self.site.work)
-        if self.site.uid:
+        if self.surroundings.root != "/":
+            os.chroot(self.surroundings.root)
+        os.chdir(self.surroundings.work)
+        if self.surroundings.uid:
             os.setgroups([])
-            os.setgid(self.site.uid)
-            os.setuid(self.site.uid)
+            os.setgid(self.surroundings.uid)
+            os.setuid(self.surroundings.uid)
 
     def _ran_out_of_memory(self) -> bool:
         return _counter("/proc/vmstat", "oom_kill ") != self.oom_kills
 
     def _stop_at_a_failure(self, name: str) -> None:
         found, self.failures.found = self.failures.found, ""
-        if any(map(_is_full, self.site.in_memory)):
+        if any(map(_is_full, self.surroundings.in_memory)):
             raise WorkloadFailed(f"its {name} step filled the memory that there is for files")
         if self.failures.killed and self._ran_out_of_memory():
             raise WorkloadFailed(f"its {name} step ran out of memory")
@@ -186,7 +186,7 @@ class _Run:
             self.output.counting = run >= steps.warmup
             seconds = 0.0
             for command in steps.command:
-                self.site.settle()
+                self.surroundings.settle()
                 seconds += self.step("command", command)
             self.output.add(WALL, str(seconds))
             self.step("after", steps.after)
@@ -206,15 +206,17 @@ class _Run:
         self.step("teardown", self.workload.steps.teardown)
 
 
-def run_steps(workload: Workload, site: Surroundings) -> Result:
+def run_steps(workload: Workload, surroundings: Surroundings) -> Result:
     """Whatever the workload does, none of its processes outlives this."""
     cpus = sorted(os.sched_getaffinity(0))
-    if site.pin:
+    if surroundings.pin:
         # The agent itself may be confined to fewer CPUs than are online.
-        cpus = [cpu for cpu in site.pin if os.path.exists(f"{sysfs.CPU}/cpu{cpu}/topology")]
+        cpus = [cpu for cpu in surroundings.pin if os.path.exists(f"{sysfs.CPU}/cpu{cpu}/topology")]
         if not cpus:
-            return Result(workload.name, error=f"none of the CPUs in pin = {list(site.pin)} is online")
-    run = _Run(workload, site, cpus)
+            return Result(
+                workload.name, error=f"none of the CPUs in pin = {list(surroundings.pin)} is online"
+            )
+    run = _Run(workload, surroundings, cpus)
     errors = []
     try:
         for part in (run.measure, run.tear_down):
@@ -230,12 +232,12 @@ def run_steps(workload: Workload, site: Surroundings) -> Result:
         run.failures.close()
     run.output.end_step()
     notes = run.output.notes
-    notes |= site.notes
+    notes |= surroundings.notes
     if unchecked := run.failures.unchecked:
         reasons = ", ".join(f"{step} ({reason})" for step, reason in unchecked.items())
         notes["unchecked"] = f"a missing program would go unnoticed in {reasons}"
-    notes["storage"] = f"{site.storage}, {workload.cache} cache"
-    if site.pin:
+    notes["storage"] = f"{surroundings.storage}, {workload.cache} cache"
+    if surroundings.pin:
         notes["pinned"] = " ".join(map(str, cpus))
     if found and not errors:
         notes["leftovers"] = f"killed {found} that it left running"

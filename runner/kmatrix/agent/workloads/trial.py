@@ -33,13 +33,13 @@ def main() -> None:
         sys.exit("This runs only in the sandbox of kmatrix try.")
     trial = codec.decode(Trial, sys.stdin.buffer.read())
     try:
-        result = run_steps(trial.workload, _site(trial))
+        result = run_steps(trial.workload, _surroundings(trial))
     except OSError as error:
         result = Result(trial.workload.name, error=f"its place could not be made ready: {error}")
     sys.stdout.buffer.write(codec.encode(result))
 
 
-def _site(trial: Trial) -> Surroundings:
+def _surroundings(trial: Trial) -> Surroundings:
     workload, uid = trial.workload, system.uid(trial.workload)
     made = system.furnish("", SOURCE, trial.layout, OWN_FILES, workload)
     os.chmod("/dev/shm", 0o1777)
@@ -54,8 +54,10 @@ def _site(trial: Trial) -> Surroundings:
         if workload.scratch:
             _settle(cold=workload.cache == "cold")
 
-    site = Surroundings(WORK, f"{FILES}/{workload.name}", trial.storage, settle, in_memory=("/", "/dev/shm"))
-    return replace(site, uid=0 if trial.one_user else uid, notes=trial.notes | trial.layout.notes)
+    surroundings = Surroundings(
+        WORK, f"{FILES}/{workload.name}", trial.storage, settle, in_memory=("/", "/dev/shm")
+    )
+    return replace(surroundings, uid=0 if trial.one_user else uid, notes=trial.notes | trial.layout.notes)
 
 
 def _for_one_user(owner: system.Owner, uid: int) -> system.Owner:

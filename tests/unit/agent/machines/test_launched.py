@@ -4,20 +4,21 @@ import hashlib
 
 import pytest
 
-from kmatrix.agent import sweep as plain
-from kmatrix.agent.machine import Stop
-from kmatrix.agent.machines import host_disks
-from kmatrix.agent.machines.launched import log_lines
-from kmatrix.agent.machines.launched_sweep import LaunchedSweep
+from kmatrix.agent.machines import launched
+from kmatrix.agent.machines.transitions import log_lines
+from kmatrix.agent.next_step import SweepLimits
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.launch import LaunchInfo, Location, Proof
 from kmatrix.formats.plan import Settings
-from kmatrix.formats.records import Stopped
+from kmatrix.formats.records import Measured, Stopped
+from kmatrix.formats.workloads import Result, Workload
 from kmatrix.image.cmdline import cell_cmdline, launcher_cmdline
 from kmatrix.linux import x86
+from kmatrix.linux.errors import Stop
+from kmatrix.plan.switches import rules
+from kmatrix.plan.table import load_table
 from tests.md_superblock import DATA_OFFSET, UUID, superblock
-from tests.unit import fake_machine
-from tests.unit.fake_machine import FakeMachine, Leave, every_boot, finished, make_cell, make_plan
+from tests.unit.fake_machine import FakeMachine, every_boot, finished, make_cell, make_plan
 
 NO_PROOF = Proof((), "")
 
@@ -38,7 +39,7 @@ def test_an_array_is_found_by_its_uuid(tmp_path):
     )
     launch_info = LaunchInfo(Location(1, (Blob(8192, 4096),), UUID), NO_PROOF, NO_PROOF)
     in_the_data = Location(1, (Blob(DATA_OFFSET + 8192, 4096),))
-    assert host_disks.search(launch_info, [*paths, "/missing"]) == dict.fromkeys(paths[:2], in_the_data)
+    assert launched.search(launch_info, [*paths, "/missing"]) == dict.fromkeys(paths[:2], in_the_data)
 
 
 def test_each_member_has_to_hold_the_image(tmp_path):
@@ -46,9 +47,7 @@ def test_each_member_has_to_hold_the_image(tmp_path):
     paths, area = disks(tmp_path, **dict(zip("ab", halves, strict=True))), Blob(0, 3)
     mark = Proof((area,), hashlib.sha256(b"new").hexdigest())
     with pytest.raises(Stop, match="has moved or changed"):
-        host_disks.attach(
-            host_disks.search(LaunchInfo(Location(1, (area,), UUID), mark, mark), paths), [mark]
-        )
+        launched.attach(launched.search(LaunchInfo(Location(1, (area,), UUID), mark, mark), paths), [mark])
 
 
 @pytest.mark.parametrize(
@@ -67,7 +66,7 @@ def test_each_member_has_to_hold_the_image(tmp_path):
 def test_an_array_that_is_not_whole_is_left_alone(tmp_path, members, flaw):
     paths = disks(tmp_path, **dict(zip("abc", members, strict=False)))
     with pytest.raises(Stop, match=flaw):
-        host_disks.search(LaunchInfo(Location(1, array=UUID), NO_PROOF, NO_PROOF), paths)
+        launched.search(LaunchInfo(Location(1, array=UUID), NO_PROOF, NO_PROOF), paths)
 
 
 def test_a_plain_device_has_to_be_the_only_one_with_the_mark_and_unchanged(tmp_path):
@@ -79,38 +78,38 @@ def test_a_plain_device_has_to_be_the_only_one_with_the_mark_and_unchanged(tmp_p
             Proof((a,), where.digest(file.fileno(), [a])) for a in (Blob(0, 4096), Blob(0, 8192))
         )
     launch_info = LaunchInfo(where, mark, writable)
-    assert host_disks.search(launch_info, paths) == {paths[0]: where}
+    assert launched.search(launch_info, paths) == {paths[0]: where}
     with pytest.raises(Stop, match="no disk holds the image"):
-        host_disks.search(launch_info, paths[1:])
+        launched.search(launch_info, paths[1:])
     with pytest.raises(Stop, match="halves of a mirror"):
-        host_disks.search(launch_info, [*paths, *disks(tmp_path, twin=marked)])
+        launched.search(launch_info, [*paths, *disks(tmp_path, twin=marked)])
     disks(tmp_path, right=b"another file".ljust(8192, b"\0") + b"this launch")
     with pytest.raises(Stop, match="has moved or changed"):
-        host_disks.attach(host_disks.search(launch_info, paths), [mark, writable])
-
-
-class Server(FakeMachine):
-    """`power_on` is one launch: a reset leads into the host's own system."""
-
-    def reset(self):
-        raise Leave("off")
+        launched.attach(launched.search(launch_info, paths), [mark, writable])
 
 
 @pytest.fixture
-def server(tmp_path, monkeypatch):
-    def make(watchdog="IPMI", settings=None, **limits):
-        launch_info = LaunchInfo(Location(1), NO_PROOF, NO_PROOF, **limits)
-        monkeypatch.setattr(fake_machine, "Sweep", lambda *arguments: LaunchedSweep(*arguments, launch_info))
+def server(tmp_path):
+    def make(watchdog="IPMI", settings=None, guarded=True, **limits):
+        """Its `power_on` is one launch: a reset leads into the host's own system."""
         cells = [make_cell(name, watchdogs=("IPMI",)) for name in "abc"]
-        machine = Server(tmp_path, make_plan(cells, settings=settings or Settings()))
+        plan = make_plan(cells, settings=settings or Settings(), workloads=(Workload("long", 10**6),))
+        machine = FakeMachine(tmp_path, plan)
+        machine.limits, machine.to_host = SweepLimits(guarded=guarded, **limits), True
         machine.changes = lambda: {"watchdog": watchdog}
         return machine
 
     return make
 
 
-def test_what_it_overrides_is_there():
-    assert {name for name in vars(LaunchedSweep) if not name.startswith("__")} <= set(vars(plain.Sweep))
+def never_ending(machine):
+    """Its workload runs into whatever timeout it is given."""
+
+    def measure(plan, workload, disk):
+        machine.clock += workload.timeout
+        return Measured(Result(workload.name, error="still running at the timeout"))
+
+    machine.measure = measure
 
 
 def test_a_launched_sweep_runs_to_its_end(server):
@@ -131,36 +130,45 @@ def test_no_boot_begins_that_would_end_after_the_deadline(server):
     assert history.stopped.startswith("the deadline has come")
 
 
-def test_a_boot_that_is_cut_off_says_why(server):
-    def cut_off(step):
-        if step == "measure":
-            raise Stop("the deadline has come")
-
-    machine = server()
-    machine.fault = cut_off
-    assert [(v.status, v.reason) for v in machine.power_on().recorded_boots] == [
-        ("failed", "the deadline has come")
-    ]
+def test_a_workload_is_cut_off_at_the_deadline_and_the_boot_says_why(server):
+    machine = server(deadline=500)
+    never_ending(machine)
+    (boot,) = machine.power_on().recorded_boots
+    assert (boot.status, boot.reason, boot.measured) == ("failed", "the deadline has come", ())
+    assert 500 <= boot.ended.time < 550
 
 
 def test_deadlines_do_not_set_a_cell_aside(server):
-    def cut_off(step):
-        if step == "measure":
-            raise Stop("the deadline has come")
+    machine = server()
+    never_ending(machine)
+    for _ in range(10):
+        machine.limits = SweepLimits(deadline=machine.clock + 500)
+        history = machine.power_on()
+    assert len(history.recorded_boots) == 10
+    del machine.measure
+    machine.limits = SweepLimits()
+    assert finished(machine.power_on()) == every_boot()
+
+
+def test_nothing_more_is_measured_or_loaded_once_a_member_of_the_mirror_has_failed(server):
+    def fault(step):
+        if step == "check" and machine.cell:
+            raise Stop("a disk has failed")
 
     machine = server()
-    machine.fault = cut_off
-    for _ in range(10):
-        machine.power_on()
-    machine.fault = lambda step: None
-    assert finished(machine.power_on()) == every_boot()
+    machine.fault = fault
+    history = machine.power_on()
+    assert ([boot.measured for boot in history.recorded_boots], history.stopped) == (
+        [()],
+        "a disk has failed",
+    )
 
 
 @pytest.mark.parametrize("watchdog", ["", "iTCO_wdt"])
 def test_no_jump_without_a_watchdog_that_the_cell_can_feed_unless_told(server, watchdog):
     history = server(watchdog).power_on()
     assert not history.recorded_boots and "no watchdog would guard" in history.stopped
-    assert server(watchdog, without_watchdog=True).power_on().complete
+    assert server(watchdog, guarded=False).power_on().complete
 
 
 def test_a_reset_is_on_record_as_one_that_a_resume_gets_past(server):
@@ -190,11 +198,12 @@ def test_the_ipmi_driver_starts_its_timer_in_the_launcher_and_in_a_cell(wait, ti
 
 
 def test_the_launcher_clears_what_the_hosts_kernel_left_and_no_other_bit(tmp_path, monkeypatch):
-    registers = {0x48: 0x401, 0xC0000080: 1 << 21 | 0xD01}
+    registers = {0x48: 0x409, 0x123: 0x13, 0xC0000080: 1 << 21 | 0xD01}
     (tmp_path / "msr").touch()
     monkeypatch.setattr(x86, "open", lambda *_, **__: (tmp_path / "msr").open("rb"), raising=False)
     with monkeypatch.context() as patch:
         patch.setattr(x86.os, "pread", lambda _, size, at: registers[at].to_bytes(size, "little"))
         patch.setattr(x86.os, "pwrite", lambda _, d, at: registers.update({at: int.from_bytes(d, "little")}))
-        x86.clear_speculation_controls([0])
-    assert registers == {0x48: 0, 0xC0000080: 0xD01}
+        x86.clear([0], x86.to_clear(rules(load_table()), launched=True))
+    assert registers == {0x48: 0, 0x123: 2, 0xC0000080: 0xD01}
+    assert x86.to_clear(rules(load_table()), launched=False) == {"0x123": 0x11}
