@@ -6,16 +6,16 @@ from pathlib import Path
 from typing import BinaryIO
 
 from kmatrix.formats.journal import Journal, Missing, Unreadable
-from kmatrix.formats.records import Attempt
 from kmatrix.host import files
 from kmatrix.host.errors import BadInput
+from kmatrix.results.history import has_begun
 
 
 def holds_results(path: Path) -> bool:
     """A journal that cannot be read may hold some."""
     with path.open("rb") as file:
         try:
-            return any(entry.kind in (Attempt, None) for entry in Journal(file.fileno()).entries())
+            return has_begun(Journal(file.fileno()))
         except Unreadable as error:
             return not isinstance(error, Missing)
 

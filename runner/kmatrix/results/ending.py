@@ -4,10 +4,8 @@ from dataclasses import dataclass
 
 from kmatrix.formats import words
 from kmatrix.formats.journal import Journal
-from kmatrix.formats.records import Arrived, Attempt, Ended, Launched, Measured, Started, Stopped
-from kmatrix.results.history import NEVER_ARRIVED
-
-_OF_A_SWEEP = (Launched, Started, Attempt, Arrived, Measured, Ended, Stopped)
+from kmatrix.formats.records import Launched, Started, Stopped
+from kmatrix.results.history import NEVER_ARRIVED, read_history
 
 
 @dataclass(frozen=True)
@@ -21,18 +19,13 @@ class Ending:
 
 def last_ending(journal: Journal) -> Ending | None:
     """None if the image was never launched."""
-    launched = last = None
-    for entry in journal.entries():
-        if entry.kind is Launched:
-            launched = entry.record()
-        if entry.kind in _OF_A_SWEEP:
-            last = entry
-    if not isinstance(launched, Launched) or not last:
+    history = read_history(journal)
+    if not history.launched:
         return None
-    token, position = launched.token, journal.replay()
-    if not position.next_boot():
+    token, position = history.launched.token, history.position
+    if history.complete:
         return Ending(token, words.COMPLETE)
-    match last.record():
+    match history.last_step:
         case Launched():
             return Ending(token, NEVER_ARRIVED)
         case Started():

@@ -15,6 +15,7 @@ from kmatrix.formats.records import (
     Facts,
     Launched,
     Measured,
+    Record,
     Started,
     Status,
     Stopped,
@@ -82,7 +83,8 @@ class RecordedBoot:
 class History:
     """`damaged` holds the offsets of dropped records. `stopped` says why an unfinished sweep stopped.
 
-    While the sweep is `running`, the boot in hand is not among the `visits`.
+    While the sweep is `running`, the boot in hand is not among the `recorded_boots`. `launched` is the
+    latest launch, and `last_step` the latest record that a launch or the agent wrote.
     """
 
     position: Position
@@ -90,6 +92,8 @@ class History:
     damaged: tuple[int, ...] = ()
     stopped: str = ""
     running: bool = False
+    launched: Launched | None = None
+    last_step: Record | None = None
 
     @property
     def plan(self) -> Plan:
@@ -142,6 +146,7 @@ def read_history(journal: Journal, *, in_use: bool = False) -> History:
     position = Position.start(plan)
     recorded_boots: list[RecordedBoot] = []
     damaged, stopped = [], ""
+    launched = last_step = None
     # The last attempt, until it has an outcome, and whether all has been whole since it.
     token, unbroken = None, False
     for entry in journal.entries():
@@ -170,13 +175,21 @@ def read_history(journal: Journal, *, in_use: bool = False) -> History:
             case Stopped():
                 stopped = record.reason
             case Launched():
-                stopped = NEVER_ARRIVED
+                launched, stopped = record, NEVER_ARRIVED
+        if isinstance(record, Launched | Started | Attempt | Arrived | Measured | Ended | Stopped):
+            last_step = record
         position = position.after(record)
     running = in_use and position.next_boot() is not None
     if running and token is not None:
         # Its last record may be half written just now.
         damaged = damaged[:-1] if recorded_boots.pop().damaged else damaged
-    return History(position, _each_boot_once(recorded_boots), tuple(damaged), stopped, running)
+    boots = _each_boot_once(recorded_boots)
+    return History(position, boots, tuple(damaged), stopped, running, launched, last_step)
+
+
+def has_begun(journal: Journal) -> bool:
+    """Whether it holds an attempt, or damage that may have been one. It reads no further than that."""
+    return any(entry.kind in (Attempt, None) for entry in journal.entries())
 
 
 def _boot(recorded: RecordedBoot) -> tuple[int, int]:
@@ -188,7 +201,8 @@ def _each_boot_once(recorded_boots: list[RecordedBoot]) -> tuple[RecordedBoot, .
     last = {_boot(recorded): recorded for recorded in recorded_boots if recorded.status != "failed"}
     again = Ended("failed", "some of its records are damaged, so it was run again", blameless=True)
     return tuple(
-        v if v.status == "failed" or last[_boot(v)] is v else replace(v, ended=again) for v in recorded_boots
+        each if each.status == "failed" or last[_boot(each)] is each else replace(each, ended=again)
+        for each in recorded_boots
     )
 
 
