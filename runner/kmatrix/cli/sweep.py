@@ -1,15 +1,19 @@
 """Commands that run a sweep in QEMU, and the one that checks a host."""
 
 import argparse
-import itertools
 import shlex
-from dataclasses import replace
+from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import Commands, command, positive
-from kmatrix.host.console import printable, say, warn
+from kmatrix.host.console import printable, warn
 from kmatrix.host.resources import resource
 from kmatrix.targets.qemu.guest import DISKS, EMULATED_CPU
+
+if TYPE_CHECKING:
+    from kmatrix.results.history import History
+    from kmatrix.targets.qemu.sweep import QemuOptions
 
 
 def add_commands(commands: Commands) -> None:
@@ -41,61 +45,40 @@ def _add_guest_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--patience", type=positive, metavar="SECONDS", help=about)
 
 
+def _qemu_options(options: argparse.Namespace) -> "QemuOptions":
+    from kmatrix.targets.qemu.sweep import QemuOptions
+
+    return QemuOptions(**{field.name: getattr(options, field.name) for field in fields(QemuOptions)})
+
+
 def _qemu(options: argparse.Namespace) -> int:
-    return _sweep(options.image, options, dry_run=options.dry_run)
+    from kmatrix.targets.qemu.sweep import command_line, run_sweep
 
-
-def _sweep(image: Path, options: argparse.Namespace, *, dry_run: bool = False) -> int:
-    from kmatrix.results import amend
-    from kmatrix.results.history import read_history
-    from kmatrix.results.opening import open_image
-    from kmatrix.results.outcome import shortcomings
-    from kmatrix.targets.qemu import running
-
-    with open_image(image, write=not dry_run) as journal:
-        position = journal.replay()
-        if position.next_boot() or dry_run:
-            guest = running.guest_for(journal, cpu=options.cpu, cpus=options.cpus, memory=options.memory)
-            arguments = replace(guest, firmware=options.firmware, disk=options.disk).command(image)
-            if dry_run:
-                print(printable(shlex.join(arguments)))
-                return 0
-            fresh = journal.plan.hosts and not (position.progress.host or position.progress.attempts)
-            if options.host or fresh:
-                amend.assign(journal, options.host or journal.plan.hosts[0])
-            say("Sweeping on KVM" if guest.cpu == "host" else f"Sweeping on an emulated {guest.cpu}")
-            running.run_guest(
-                arguments, running.console_log(image), options.patience or running.patience_for(journal.plan)
-            )
-        else:
-            say(f"The sweep in {image} is complete. `kmatrix extend` adds rounds.")
-        problems = shortcomings(read_history(journal))
-    for problem in problems:
-        warn(problem)
-    return 1 if problems else 0
+    if options.dry_run:
+        print(printable(shlex.join(command_line(options.image, _qemu_options(options)))))
+        return 0
+    return _exit_status(run_sweep(options.image, _qemu_options(options)))
 
 
 def _smoke(options: argparse.Namespace) -> int:
     from kmatrix.cli.report import print_report
-    from kmatrix.image.build import build_image
-    from kmatrix.image.output import holds_results
     from kmatrix.plan.load import load_matrix
-    from kmatrix.targets.qemu.running import console_log, console_port
+    from kmatrix.targets.qemu.sweep import SMOKE_IMAGE, smoke
 
     matrix = load_matrix(options.matrix or resource("examples/smoke.toml"))
-    console_port(matrix.settings)
-    image = options.output / "sweep.img"
-    if image.is_file() and not options.force and holds_results(image):
-        kept = next(p for n in itertools.count(1) if not (p := image.with_name(f"sweep-{n}.img")).exists())
-        image.rename(kept)
-        if console_log(image).exists():
-            console_log(image).rename(console_log(kept))
-        say(f"The earlier results are now in {kept}")
-    build_image(matrix, image, force=options.force)
-    console_log(image).unlink(missing_ok=True)
-    status = _sweep(image, options)
-    print_report(image)
+    status = _exit_status(smoke(matrix, options.output, _qemu_options(options), force=options.force))
+    print_report(options.output / SMOKE_IMAGE)
     return status
+
+
+def _exit_status(history: "History") -> int:
+    """Warns of each reason why it is not 0."""
+    from kmatrix.results.outcome import shortcomings
+
+    problems = shortcomings(history)
+    for problem in problems:
+        warn(problem)
+    return 1 if problems else 0
 
 
 def _doctor(options: argparse.Namespace) -> int:

@@ -7,12 +7,10 @@ from kmatrix.cli.main import main
 from kmatrix.formats.journal import BLOCK, frame
 from kmatrix.formats.plan import Plan
 from kmatrix.formats.records import Arrived, Attempt, Ended, Measured
-from kmatrix.formats.workloads import Workload
 from kmatrix.host.errors import BadInput
 from kmatrix.image.disk import Disk
 from kmatrix.results.collect import collected
 from kmatrix.results.opening import load_history, open_journal
-from kmatrix.targets.qemu.running import patience_for
 from kmatrix.targets.stick.write import check_unswept
 from tests.unit.fake_machine import FakeMachine, die, every_boot, finished, make_plan
 
@@ -240,8 +238,3 @@ def test_the_boot_in_hand_of_a_running_sweep_has_not_failed(machine):
         ["ok", "ok", "failed"],
     ]
     assert seen[0].remarks() == ["the sweep is running, with 2 of 48 boots done and 46 left, about 8 min"]
-
-
-def test_qemu_waits_for_as_long_as_the_agent_allows_a_large_scratch_area():
-    large = Workload("large", timeout=10, scratch=500 * 10**9)
-    assert patience_for(make_plan(workloads=(large,))) > large.allowance > 500_000

@@ -1,4 +1,4 @@
-"""Listening to a guest's serial console."""
+"""A guest's serial console: logging it, and picking out what to pass on."""
 
 import contextlib
 import os
@@ -12,11 +12,15 @@ from typing import BinaryIO
 from kmatrix.formats import secrets, words
 
 _SAID = re.compile(rf"(?:^|\] ){words.PREFIX}(.*)")
+PANICKED = "the launcher panicked, perhaps from too little memory"
 
 
-def lines(qemu: subprocess.Popen[bytes], log: BinaryIO, patience: float) -> Iterator[str]:
+def lines(qemu: subprocess.Popen[bytes], log: BinaryIO, patience: float, *also: int) -> Iterator[str]:
     """Until QEMU ends. Raises TimeoutError when the agent has said nothing for `patience` seconds, so that
-    neither silence nor a kernel that only repeats a complaint is waited for without end."""
+    neither silence nor a kernel that only repeats a complaint is waited for without end.
+
+    An empty line comes whenever one of the descriptors `also` has something to read.
+    """
     assert qemu.stdout
     rest, deadline = b"", time.monotonic() + patience
 
@@ -26,7 +30,10 @@ def lines(qemu: subprocess.Popen[bytes], log: BinaryIO, patience: float) -> Iter
         log.flush()
         return text.strip()
 
-    while (left := deadline - time.monotonic()) > 0 and select.select([qemu.stdout], [], [], left)[0]:
+    while (left := deadline - time.monotonic()) > 0:
+        if qemu.stdout.fileno() not in select.select([qemu.stdout.fileno(), *also], [], [], left)[0]:
+            yield ""
+            continue
         data = os.read(qemu.stdout.fileno(), 65536)
         if not data:
             yield from map(logged, filter(None, [rest]))
@@ -46,3 +53,16 @@ def said(line: str) -> str:
     """The agent's message in this line, if it holds one."""
     match = _SAID.search(line)
     return match[1] if match else ""
+
+
+def stop_reason(line: str) -> str:
+    """Why the sweep cannot go on, if this line tells.
+
+    Nothing else reads a meaning into a sweep's console. GRUB, /init and a launcher that panics halt with
+    their reason on the screen, where a person at a real machine needs it. They cannot write to the journal,
+    and QEMU has no event for a halt. An agent that fails to save its stop has only the console too. Images
+    that are already built hold these words, so they must not change.
+    """
+    if (message := said(line)).startswith(words.STOPPED):
+        return message.removeprefix(words.STOPPED)
+    return PANICKED if "---[ end Kernel panic" in line else ""

@@ -1,79 +1,99 @@
-"""Running or resuming an image's sweep in QEMU."""
+"""One run of QEMU. The journal tells how far the sweep got, and QEMU what became of the guest."""
 
 import collections
-import os
-from collections.abc import Sequence
+import contextlib
+import json
+import socket
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from kmatrix.formats import words
 from kmatrix.formats.journal import Journal
-from kmatrix.formats.plan import Plan, Settings, memory_needed
+from kmatrix.formats.records import Stopped
 from kmatrix.host import process
 from kmatrix.host.console import say
-from kmatrix.host.errors import BadInput, Failure
-from kmatrix.image.cmdline import serial_port
+from kmatrix.host.errors import Failure
+from kmatrix.results.history import History, read_history
 from kmatrix.targets.qemu import console
-from kmatrix.targets.qemu.guest import EMULATED_CPU, Guest
-from kmatrix.targets.qemu.kvm import kvm_works
 
 
-def guest_for(journal: Journal, *, cpu: str | None, cpus: int | None, memory: int | None) -> Guest:
-    """What is not given is chosen to suit the plan and this host."""
-    plan = journal.plan
-    port = console_port(plan.settings)
-    if not cpu:
-        kernel = (plan.launcher or plan.cells[0].boot).kernel
-        cpu = "host" if kvm_works(os.pread(journal.descriptor, kernel.size, kernel.offset)) else EMULATED_CPU
-    return Guest(
-        cpu=cpu,
-        cpus=cpus or max([2, *(number + 1 for number in plan.settings.pin)]),
-        memory=memory or max(1024, (memory_needed(plan) * 5 // 4 >> 20) + 128),
-        port=port,
-    )
+def run_guest(command: Sequence[str], journal: Journal, log: Path, patience: float) -> History:
+    """The complete sweep. Any other end is a failure that gives the cause."""
+    journal.replay()
+    end_before = journal.end
+    trouble, shown, recent = _watch(command, journal, log, patience)
+    history = read_history(journal)
+    if history.complete:
+        return history
+    saved = journal.end > end_before and isinstance(history.last_step, Stopped)
+    if saved or shown not in ("", console.PANICKED):
+        reason = history.stopped if saved else shown
+        raise Failure(f"the sweep stopped: {reason}", f"The guest's console is in {log}.")
+    trouble = shown or trouble
+    hint = f"Its whole console is in {log}. Run `kmatrix qemu` on the image again to resume."
+    raise Failure("\n".join([f"{trouble}. Its last lines:", *recent]) if recent else trouble, hint)
 
 
-def console_port(settings: Settings) -> int:
-    if not (port := serial_port(settings.console)):
-        raise BadInput(
-            f"machine.console is {settings.console!r}, so the sweep could not be followed in QEMU",
-            'To rehearse, set it to one of "ttyS0" to "ttyS3".',
-        )
-    return port[0]
+def _watch(
+    command: Sequence[str], journal: Journal, log: Path, patience: float
+) -> tuple[str, str, Sequence[str]]:
+    """Passes the agent's messages on, for as long as the guest can get further.
 
-
-def patience_for(plan: Plan) -> float:
-    """Longer than any step, and than the watchdog that would end a hung one."""
-    longest = max([plan.settings.disk_wait, *(workload.allowance for workload in plan.workloads)])
-    return longest + max(plan.settings.watchdog, 120) + 60
-
-
-def console_log(image: Path) -> Path:
-    return Path(f"{image.name if image.is_block_device() else image}.console.log")
-
-
-def run_guest(command: Sequence[str], log: Path, patience: float) -> None:
-    """Passes the agent's messages on. Returns once the guest has said that the sweep is complete."""
+    Gives what became of the guest, the reason to stop that its console showed, and its last lines.
+    """
     recent: collections.deque[str] = collections.deque(maxlen=8)
-    complete = False
-    with log.open("ab") as file, process.start(command) as qemu:
+    shown = disk_error = ""
+    at_reset = journal.replay().progress.attempts
+    with (
+        log.open("ab") as file,
+        _Monitor() as monitor,
+        process.start([*command, *monitor.arguments], pass_fds=[monitor.theirs.fileno()]) as qemu,
+    ):
         try:
-            for line in console.lines(qemu, file, patience):
+            for line in console.lines(qemu, file, patience, monitor.ours.fileno()):
+                for event, data in monitor.events():
+                    if event == "RESET":
+                        at_reset, shown = journal.replay().progress.attempts, ""
+                    elif event == "BLOCK_IO_ERROR":
+                        disk_error = f", because its disk failed: {data.get('reason')}"
+                    elif event == "STOP":
+                        return f"QEMU paused the guest{disk_error}", "", recent
                 if line and "TCG doesn't support requested feature" not in line:
                     recent.append(line[:200])
-                message = console.said(line)
-                if message.startswith(words.STOPPED):
-                    reason = message.removeprefix(words.STOPPED)
-                    raise Failure(f"the sweep stopped: {reason}", f"The guest's console is in {log}.")
-                if "---[ end Kernel panic" in line:
-                    trouble = "the launcher panicked, perhaps from too little memory"
-                    break
-                if message and not message.startswith("  running "):
-                    say(message)
-                complete |= message.startswith(words.COMPLETE)
-            else:
-                trouble = f"QEMU ended with status {qemu.returncode} before the sweep did"
+                if reason := console.stop_reason(line):
+                    shown = reason
+                    if not _in_a_cell(read_history(journal), at_reset):
+                        return "the guest halted", shown, recent
+                elif message := console.said(line):
+                    shown = ""
+                    if not message.startswith("  running "):
+                        say(message)
         except TimeoutError:
-            trouble = f"the guest has been silent for {words.duration(patience)}"
-    if not complete:
-        hint = f"Its whole console is in {log}. Run `kmatrix qemu` on the image again to resume."
-        raise Failure("\n".join([f"{trouble}. Its last lines:", *recent]) if recent else trouble, hint)
+            return f"the guest has been silent for {words.duration(patience)}", shown, recent
+    return f"QEMU ended with status {qemu.returncode} before the sweep did", shown, recent
+
+
+def _in_a_cell(history: History, attempts_at_reset: int) -> bool:
+    """A cell's workloads may print anything, so its console cannot end the run."""
+    jumped = history.position.progress.attempts > attempts_at_reset
+    return jumped and not isinstance(history.last_step, Stopped)
+
+
+class _Monitor(contextlib.ExitStack):
+    """The events of QEMU's machine protocol, QMP. QEMU inherits the socket `theirs`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.ours, self.theirs = map(self.enter_context, socket.socketpair())
+        self.arguments = ["-chardev", f"socket,id=qmp,fd={self.theirs.fileno()}", "-mon", "qmp,mode=control"]
+        self._rest = b""
+        self.ours.sendall(b'{"execute": "qmp_capabilities"}\n')  # no event comes before this
+        self.ours.setblocking(False)
+
+    def events(self) -> Iterator[tuple[str, dict[str, Any]]]:
+        """Those that have come since the last call."""
+        with contextlib.suppress(BlockingIOError):
+            self._rest += self.ours.recv(65536)
+        *whole, self._rest = self._rest.split(b"\n")
+        return ((each["event"], each.get("data", {})) for each in map(json.loads, whole) if "event" in each)

@@ -1,0 +1,112 @@
+"""The QEMU target: `run_sweep` takes an image and `smoke` a matrix, and both return the results."""
+
+import itertools
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from kmatrix.formats.journal import Journal
+from kmatrix.formats.plan import Plan, Settings, memory_needed
+from kmatrix.host.console import say
+from kmatrix.host.errors import BadInput
+from kmatrix.image.cmdline import serial_port
+from kmatrix.image.output import holds_results
+from kmatrix.results import amend
+from kmatrix.results.history import History, read_history
+from kmatrix.results.opening import open_image
+from kmatrix.targets.qemu.guest import EMULATED_CPU, Guest
+from kmatrix.targets.qemu.kvm import kvm_works
+from kmatrix.targets.qemu.running import run_guest
+
+if TYPE_CHECKING:
+    from kmatrix.plan.model import Matrix
+
+SMOKE_IMAGE = "sweep.img"
+
+
+@dataclass(frozen=True)
+class QemuOptions:
+    """What is None is chosen to suit the plan and this host. `memory` is in MiB, `patience` in seconds."""
+
+    cpu: str | None = None
+    cpus: int | None = None
+    memory: int | None = None
+    firmware: str = "bios"
+    disk: str = "virtio"
+    host: str | None = None
+    patience: int | None = None
+
+
+def run_sweep(image: Path, options: QemuOptions) -> History:
+    """Runs or resumes the sweep to its end, and raises Failure if it does not get there."""
+    with open_image(image, write=True) as journal:
+        plan, position = journal.plan, journal.replay()
+        if not position.next_boot():
+            say(f"The sweep in {image} is complete. `kmatrix extend` adds rounds.")
+            return read_history(journal)
+        guest = _guest(journal, options)
+        command = guest.command(image)
+        fresh = plan.hosts and not (position.progress.host or position.progress.attempts)
+        if options.host or fresh:
+            amend.assign(journal, options.host or plan.hosts[0])
+        say("Sweeping on KVM" if guest.cpu == "host" else f"Sweeping on an emulated {guest.cpu}")
+        return run_guest(command, journal, _console_log(image), options.patience or patience_for(plan))
+
+
+def smoke(matrix: "Matrix", folder: Path, options: QemuOptions, *, force: bool = False) -> History:
+    """Builds `SMOKE_IMAGE` in `folder` and sweeps it. Without `force`, earlier results are moved aside."""
+    from kmatrix.image.build import build_image  # slow to import, and `run_sweep` has no use for it
+
+    _console_port(matrix.settings)
+    image = folder / SMOKE_IMAGE
+    if image.is_file() and not force and holds_results(image):
+        kept = next(p for n in itertools.count(1) if not (p := image.with_name(f"sweep-{n}.img")).exists())
+        image.rename(kept)
+        if _console_log(image).exists():
+            _console_log(image).rename(_console_log(kept))
+        say(f"The earlier results are now in {kept}")
+    build_image(matrix, image, force=force)
+    _console_log(image).unlink(missing_ok=True)
+    return run_sweep(image, options)
+
+
+def command_line(image: Path, options: QemuOptions) -> list[str]:
+    """Boots by hand the guest that `run_sweep` would."""
+    with open_image(image) as journal:
+        return _guest(journal, options).command(image)
+
+
+def patience_for(plan: Plan) -> float:
+    """Longer than any step, and than the watchdog that would end a hung one."""
+    longest = max([plan.settings.disk_wait, *(workload.allowance for workload in plan.workloads)])
+    return longest + max(plan.settings.watchdog, 120) + 60
+
+
+def _guest(journal: Journal, options: QemuOptions) -> Guest:
+    plan, cpu = journal.plan, options.cpu
+    port = _console_port(plan.settings)
+    if not cpu:
+        kernel = (plan.launcher or plan.cells[0].boot).kernel
+        cpu = "host" if kvm_works(os.pread(journal.descriptor, kernel.size, kernel.offset)) else EMULATED_CPU
+    return Guest(
+        cpu=cpu,
+        cpus=options.cpus or max([2, *(number + 1 for number in plan.settings.pin)]),
+        memory=options.memory or max(1024, (memory_needed(plan) * 5 // 4 >> 20) + 128),
+        firmware=options.firmware,
+        disk=options.disk,
+        port=port,
+    )
+
+
+def _console_port(settings: Settings) -> int:
+    if not (port := serial_port(settings.console)):
+        raise BadInput(
+            f"machine.console is {settings.console!r}, so the sweep could not be followed in QEMU",
+            'To rehearse, set it to one of "ttyS0" to "ttyS3".',
+        )
+    return port[0]
+
+
+def _console_log(image: Path) -> Path:
+    return Path(f"{image.name if image.is_block_device() else image}.console.log")

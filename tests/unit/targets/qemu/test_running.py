@@ -1,0 +1,94 @@
+"""How a run of QEMU ends. The guests are boot sectors, or a shell script that stands for QEMU."""
+
+import shlex
+import shutil
+
+import pytest
+
+from kmatrix.formats.workloads import Workload
+from kmatrix.host.errors import Failure
+from kmatrix.results.opening import open_journal
+from kmatrix.targets.qemu.guest import Guest
+from kmatrix.targets.qemu.running import run_guest
+from kmatrix.targets.qemu.sweep import patience_for
+from tests.unit.fake_machine import FakeMachine, every_boot, finished, make_plan
+
+
+@pytest.fixture
+def machine(tmp_path):
+    return FakeMachine(tmp_path, make_plan(), size=1 << 20)
+
+
+def run(machine, command):
+    with open_journal(machine.path) as journal:
+        return run_guest(command, journal, machine.path.with_name("log"), patience=30)
+
+
+def script(*steps):
+    return ["sh", "-c", "; ".join(steps)]
+
+
+def says(message):
+    return f"echo {shlex.quote(f'[    1.000000] kmatrix: {message}')}"
+
+
+def sweeps(machine):
+    """A step of a script, which writes to the journal what `machine` would."""
+    before = machine.path.read_bytes()
+    machine.power_on()
+    after = shutil.copy(machine.path, machine.path.with_name("after"))
+    machine.path.write_bytes(before)
+    return shlex.join(["cp", str(after), str(machine.path)])
+
+
+def test_the_journal_alone_makes_a_sweep_complete(machine):
+    with pytest.raises(Failure, match="QEMU ended with status 0 before the sweep did"):
+        run(machine, script(says("the sweep is complete: 6 of 6 boots finished")))
+    assert finished(run(machine, script(sweeps(machine)))) == every_boot()
+
+
+def test_a_stop_is_read_from_the_journal_unless_an_earlier_run_left_it(machine):
+    machine.locked_down = lambda: True
+    with pytest.raises(Failure, match="the sweep stopped: the kernel is locked down"):
+        run(machine, script(sweeps(machine)))
+    with pytest.raises(Failure, match="QEMU ended with status 3"):
+        run(machine, script("exit 3"))
+
+
+@pytest.mark.parametrize(
+    ("step", "message"),
+    [
+        (says("stopped: too little memory"), "^the sweep stopped: too little memory$"),
+        ("echo '---[ end Kernel panic - not syncing: no init'", "(?s)^the launcher panicked.*no init$"),
+    ],
+)
+def test_a_launcher_that_halts_is_quoted_and_not_waited_for(machine, step, message):
+    with pytest.raises(Failure, match=message):
+        run(machine, script(step, says("still here")))
+
+
+def test_a_cell_cannot_end_the_run_by_what_it_prints(machine, capsys):
+    run(machine, script(sweeps(machine), says("stopped: by a workload"), says("still here")))
+    assert capsys.readouterr().err == "still here\n"
+
+
+def test_a_guest_that_qemu_pauses_is_not_waited_for(machine, tmp_path):
+    arm_watchdog_and_halt = bytes.fromhex("ba4304 b00f ee f4 ebfd")  # outb 15, 0x443: no time at all
+    (tmp_path / "disk").write_bytes(arm_watchdog_and_halt.ljust(510, b"\0") + b"\x55\xaa" + bytes(1 << 20))
+    command = Guest(cpu="qemu64", cpus=1, memory=16).command(tmp_path / "disk")
+    with pytest.raises(Failure, match="QEMU paused the guest"):
+        run(machine, [*command, "-device", "ib700", "-action", "watchdog=pause"])
+
+
+def test_a_launcher_that_halts_after_a_reset_is_not_taken_for_a_cell(machine):
+    machine.measure = lambda plan, workload: machine.finish(saved=False)
+    # The script's arguments are those for QEMU's monitor. The pause lets the event arrive first.
+    reset = """echo '{"event": "RESET"}' >&"${1##*=}"; sleep 0.2"""
+    steps = sweeps(machine), reset, says("stopped: no disk"), says("still here")
+    with pytest.raises(Failure, match="the sweep stopped: no disk"):
+        run(machine, ["bash", *script(*steps)[1:]])
+
+
+def test_qemu_waits_for_as_long_as_the_agent_allows_a_large_scratch_area():
+    large = Workload("large", timeout=10, scratch=500 * 10**9)
+    assert patience_for(make_plan(workloads=(large,))) > large.allowance > 500_000
