@@ -1,7 +1,6 @@
 """The `report` command."""
 
 import argparse
-from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.cli.command import Commands, command
@@ -63,31 +62,31 @@ def margin(text: str) -> float:
 
 
 def _run(options: argparse.Namespace) -> int:
-    from kmatrix.report import analysis, gate, inputs, write
+    from kmatrix.report.analysis import analyse
+    from kmatrix.report.gate import check_slowdowns
+    from kmatrix.report.read.inputs import load
+    from kmatrix.report.write.output import check_destination, check_folder, write_report
 
     output: Path | None = None if options.output == Path("-") else options.output
-    if output:
-        write.check_destination(output, options.inputs)
-    if options.plots:
-        write.check_folder(options.plots)
-    samples = inputs.load(options.inputs)
-    if options.baseline:
-        samples.analysis = replace(samples.analysis, baseline=options.baseline)
-    if options.margin is not None:
-        samples.analysis = replace(samples.analysis, margin=options.margin)
-    results = analysis.Results(samples)
     form = options.format or _ENDINGS.get(output.suffix.lower() if output else "", "text")
-    write.write_report(results, form, output, options.all)
+    if output:
+        check_destination(output, options.inputs)
     if options.plots:
-        from kmatrix.report.plots import save_plots
+        check_folder(options.plots)
+    results = analyse(load(options.inputs, options.baseline, options.margin))
+    write_report(results, form, output, options.all)
+    if options.plots:
+        from kmatrix.report.write.plots import save_plots
 
         save_plots(results, options.plots, options.all)
     if options.fail_above is not None:
-        gate.check_slowdowns(results, options.fail_above)
+        check_slowdowns(results, options.fail_above)
     return 0
 
 
 def print_report(image: Path) -> None:
-    from kmatrix.report import analysis, inputs, write
+    from kmatrix.report.analysis import analyse
+    from kmatrix.report.read.inputs import load
+    from kmatrix.report.write.output import write_report
 
-    write.write_report(analysis.Results(inputs.load([image])), "text", None, everything=False)
+    write_report(analyse(load([image])), "text", None, everything=False)

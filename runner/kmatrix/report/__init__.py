@@ -1,1 +1,1 @@
-"""From journals and samples to comparisons, and their presentation."""
+"""A report is made in four steps: read/, analysis.py, sections/ and write/."""

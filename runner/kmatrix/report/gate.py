@@ -4,9 +4,9 @@ import math
 
 from kmatrix.formats import units
 from kmatrix.host.errors import Failure
-from kmatrix.report.analysis import Answer, Results
-from kmatrix.report.figures import effect
+from kmatrix.report.answers import Answer, Results
 from kmatrix.report.questions import Pair
+from kmatrix.report.sections.figures import effect
 from kmatrix.report.wording import counted, listed, named_boots
 
 _SHOWN = 10
@@ -32,7 +32,7 @@ def _proven(answer: Answer[Pair], results: Results) -> float:
         whole = estimate.untrimmed
         slowdowns = [estimate.slowdown, *([whole.slowdown] if whole and whole.excludes_zero else [])]
         return max(slowdowns) if answer.significant else 1
-    codes, pair = results.layout.cell_codes, answer.question
+    codes, pair = results.index.cell_codes, answer.question
     before, after = (measure.values[measure.table.rows[codes[cell]]] for cell in (pair.baseline, pair.cell))
     # From no errors to some, or from some work to none, is more than any percentage, however much it varies.
     often = 2 * int((after > 0).sum()) >= max(len(after), 3)
@@ -59,7 +59,7 @@ def _idle(answer: Answer[Pair], results: Results) -> bool:
 def _check_all_is_compared(results: Results, tested: list[Answer[Pair]]) -> None:
     samples = results.samples
     done = {(cell, a.measure.cpu, a.measure.metric) for a in tested for cell in a.question.weights}
-    cells = [cell for cell in samples.cells if not results.is_control_cell(cell)]
+    cells = [cell for cell in samples.cells if not samples.is_control_cell(cell)]
     # A workload that times out on every boot of one cell may be the worst slowdown of all.
     workloads = [spec.name for history in samples.histories for spec in history.plan.workloads]
     workloads += [metric.workload for metric in samples.readings]
@@ -69,7 +69,7 @@ def _check_all_is_compared(results: Results, tested: list[Answer[Pair]]) -> None
     # A CPU model on which one cell alone can run has nothing to compare.
     compared = {cpu for cpu, own in results.cells_on.items() if len(own) > 1 and len(results.cpus) > 1}
     for measure in (measure for measure in results.metrics if measure.cpu in compared):
-        own = (cell for cell in results.cells_on[measure.cpu] if not results.is_control_cell(cell))
+        own = (cell for cell in results.cells_on[measure.cpu] if not samples.is_control_cell(cell))
         lacking = [cell for cell in own if (cell, measure.cpu, measure.metric) not in done]
         gaps[f"{measure}{results.on_cpu(measure)}"] = lacking
     for name, untested in gaps.items():

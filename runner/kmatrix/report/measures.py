@@ -1,7 +1,7 @@
 """Reduces each boot to one value, for each metric and for each workload as a whole."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, TypeVar
@@ -10,14 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kmatrix.formats import units
-from kmatrix.report.estimates import Table, ratio
-from kmatrix.report.samples import CellName, Floats, Integers, Metric, Readings, Samples
+from kmatrix.report.samples import CellName, MetricName, Readings, Samples
+from kmatrix.stats.estimates import CostTable, ratio
+from kmatrix.stats.least_squares import Floats, Integers
 
 T = TypeVar("T")
-
-# It never enters the kernel, so it would only water down its workload's mean. It goes by the metric's
-# name alone, which a copy of `syscall` and a CSV both keep.
-USER_SPACE_CONTROL = "user_loop"
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,11 +28,11 @@ class Measure:
 
     cpu: str
     workload: str
-    metric: Metric | None
+    metric: MetricName | None
     whole: bool
     size: int
     boots: Integers
-    table: Table
+    table: CostTable
     zeros: frozenset[int] = frozenset()
     scale: float = 1.0
 
@@ -72,7 +69,7 @@ class BootValues(NamedTuple):
         return BootValues(self.boots[chosen], self.values[chosen], self.step)
 
 
-class Layout:
+class BootIndex:
     """The cell, host, round and CPU model of every boot, as codes."""
 
     def __init__(self, samples: Samples) -> None:
@@ -83,10 +80,13 @@ class Layout:
         self.cpu_names, self.cpus = _coded(boot.cpu for boot in boots)
         self.rounds = _coded(boot.round for boot in boots)[1]
 
-    def table(self, boots: Integers, costs: Floats, rounding: Floats, trim: bool = True) -> Table:
-        return Table(costs, self.cells[boots], self.hosts[boots], self.rounds[boots], rounding, trim)
+    def codes(self, weights: Mapping[CellName, float]) -> dict[int, float]:
+        return {self.cell_codes[cell]: weight for cell, weight in weights.items()}
 
-    def logarithms(self, metric: Metric, taken: BootValues) -> Table:
+    def table(self, boots: Integers, costs: Floats, rounding: Floats, trim: bool = True) -> CostTable:
+        return CostTable(costs, self.cells[boots], self.hosts[boots], self.rounds[boots], rounding, trim)
+
+    def logarithms(self, metric: MetricName, taken: BootValues) -> CostTable:
         logs = np.log(taken.values)
         rounding = -np.log1p(-taken.step / 2 / np.maximum(taken.values, taken.step))
         return self.table(taken.boots, logs if metric.better == "lower" else -logs, rounding)
@@ -129,7 +129,7 @@ def resolution(values: Floats, unit: str) -> float:
     return 0.0
 
 
-def boot_values(metric: Metric, readings: Readings) -> BootValues:
+def boot_values(metric: MetricName, readings: Readings) -> BootValues:
     """The mean, not a minimum or median: those hide a cost that comes only now and then.
 
     Where higher is better, it is the harmonic mean: that of the time which the same work takes.
@@ -144,52 +144,52 @@ def boot_values(metric: Metric, readings: Readings) -> BootValues:
     return BootValues(boots, means, resolution(readings.values, metric.unit))
 
 
-def measures(samples: Samples, layout: Layout) -> Iterator[Measure]:
+def measures(samples: Samples, index: BootIndex) -> Iterator[Measure]:
     """A metric with zeros gives two: one of all cells, and one with logarithms of the cells without any."""
-    groups: dict[tuple[int, str], dict[Metric, BootValues]] = {}
+    groups: dict[tuple[int, str], dict[MetricName, BootValues]] = {}
     for metric, readings in samples.readings.items():
         taken = boot_values(metric, readings)
-        cpus = layout.cpus[taken.boots]
+        cpus = index.cpus[taken.boots]
         for cpu in np.unique(cpus).tolist():
             groups.setdefault((cpu, metric.workload), {})[metric] = taken.only(cpus == cpu)
     for (cpu, workload), metrics in sorted(groups.items(), key=lambda group: group[0][0]):
-        name, parts = layout.cpu_names[cpu], []
+        name, parts = index.cpu_names[cpu], []
         plain = [metric for metric, taken in metrics.items() if taken.values.all()]
         for metric, taken in metrics.items():
-            whole, cells = len(metrics) == 1 or plain == [metric], layout.cells[taken.boots]
+            whole, cells = len(metrics) == 1 or plain == [metric], index.cells[taken.boots]
             zeros = np.unique(cells[taken.values == 0])
             if len((rest := taken.only(~np.isin(cells, zeros))).boots):
                 measure = Measure(
-                    name, workload, metric, whole, 1, rest.boots, layout.logarithms(metric, rest)
+                    name, workload, metric, whole, 1, rest.boots, index.logarithms(metric, rest)
                 )
                 parts += [measure] * (not len(zeros))
                 yield measure
             if len(zeros):
-                table, scale = _by_difference(metric, taken, layout)
+                table, scale = _by_difference(metric, taken, index)
                 yield Measure(
                     name, workload, metric, whole, 1, taken.boots, table, frozenset(zeros.tolist()), scale
                 )
         if len(parts) > 1:
-            yield from _geometric_mean(parts, layout)
+            yield from _geometric_mean(parts, index)
 
 
-def _by_difference(metric: Metric, taken: BootValues, layout: Layout) -> tuple[Table, float]:
+def _by_difference(metric: MetricName, taken: BootValues, index: BootIndex) -> tuple[CostTable, float]:
     """A few boots with many errors are the result, so none is trimmed."""
     scale = float(taken.values.max()) or 1.0
     # Counts are exact: one error is more than none. Their interval still is one step wide.
     rounded = units.is_time(metric.unit) or units.is_rate(metric.unit)
     rounding = np.full(len(taken.boots), taken.step / (2 if rounded else 4) / scale)
     costs = taken.values / (scale if metric.better == "lower" else -scale)
-    return layout.table(taken.boots, costs, rounding, trim=False), scale
+    return index.table(taken.boots, costs, rounding, trim=False), scale
 
 
-def _geometric_mean(parts: list[Measure], layout: Layout) -> Iterator[Measure]:
+def _geometric_mean(parts: list[Measure], index: BootIndex) -> Iterator[Measure]:
     """Taken within each boot, so that metrics which move together do not pass for independent evidence.
 
-    It leaves out a metric that some cell lacks, and then any boot that lacks one of the rest.
+    It leaves out controls and a metric that some cell lacks, and then any boot that lacks one of the rest.
     """
     cells = {cell for part in parts for cell in part.table.rows}
-    counted = (part for part in parts if part.metric and part.metric[1] != USER_SPACE_CONTROL)
+    counted = (part for part in parts if part.metric and not part.metric.control)
     shared = [part for part in counted if len(part.table.rows) == len(cells)]
     if not shared:
         return
@@ -198,5 +198,5 @@ def _geometric_mean(parts: list[Measure], layout: Layout) -> Iterator[Measure]:
     costs = np.bincount(boot, np.concatenate([part.table.costs for part in shared])) / sizes
     rounding = np.bincount(boot, np.concatenate([part.table.rounding for part in shared])) / sizes
     if (full := sizes == len(shared)).any():
-        table = layout.table(boots[full], costs[full], rounding[full])
+        table = index.table(boots[full], costs[full], rounding[full])
         yield Measure(parts[0].cpu, parts[0].workload, None, True, len(shared), boots[full], table)

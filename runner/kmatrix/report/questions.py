@@ -3,13 +3,12 @@
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from kmatrix.formats.mitigations import Choice
 from kmatrix.formats.plan import Analysis, Split
 from kmatrix.host.errors import BadInput, suggest
-from kmatrix.report.names import first_cell, first_name
-from kmatrix.report.samples import CellName
+from kmatrix.report.samples import CellName, first_cell, first_name
 
 Weights = dict[CellName, float]
 Axes = dict[str, dict[str, Choice]]
@@ -54,9 +53,14 @@ class Change:
         return _sum((1, self.after.weights), (-1, self.before.weights))
 
 
-def _sum(*limits: tuple[float, Weights]) -> Weights:
+class HostPair(NamedTuple):
+    host: str
+    baseline: str
+
+
+def _sum(*addends: tuple[float, Weights]) -> Weights:
     total: Weights = {}
-    for factor, weights in limits:
+    for factor, weights in addends:
         for cell, weight in weights.items():
             total[cell] = total.get(cell, 0.0) + factor * weight
     return {cell: weight for cell, weight in total.items() if weight}
@@ -147,16 +151,16 @@ def _factorial(kernel: str, axes: Axes) -> Iterator[Cost]:
             for count in range(len(chosen) + 1)
             for back in itertools.combinations(chosen, count)
         ]
-        limits: list[Weights] = []
+        addends: list[Weights] = []
         for place in (place for place in axes.values() if set(chosen) <= place.items()):
             found = [variant_at.get(frozenset((place | corner).items()), "") for corner in corners]
             if all(found):
-                limits.append(
+                addends.append(
                     {CellName(kernel, v): (-1) ** len(c) for v, c in zip(found, corners, strict=True)}
                 )
-        if limits:
+        if addends:
             name = " with ".join(_step_name(axis, level, start[axis]) for axis, level in chosen)
-            weights = _sum(*((1 / len(limits), term) for term in limits))
+            weights = _sum(*((1 / len(addends), addend) for addend in addends))
             yield Cost("main" if len(chosen) == 1 else "interaction", name, kernel, weights)
 
 

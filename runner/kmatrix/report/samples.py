@@ -1,5 +1,6 @@
 """What a report is made from: boots and their samples, wherever they were measured."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,9 +14,9 @@ from kmatrix.formats.plan import Analysis
 from kmatrix.formats.records import Status
 from kmatrix.formats.workloads import Better
 from kmatrix.results.history import History, RecordedBoot
+from kmatrix.stats.least_squares import Floats, Integers
 
-Floats = NDArray[np.float64]
-Integers = NDArray[np.int64]
+_NUMBER = re.compile(r"(?<=.)#\d+$")
 
 
 class CellName(NamedTuple):
@@ -26,22 +27,46 @@ class CellName(NamedTuple):
         return f"{self.kernel}/{self.variant}"
 
 
-class Metric(NamedTuple):
+def first_name(name: str) -> str:
+    """Without the number that tells it from something else of that name in an earlier sweep."""
+    return _NUMBER.sub("", name) if "#" in name else name
+
+
+def first_cell(cell: CellName) -> CellName:
+    return CellName(*map(first_name, cell))
+
+
+def numbered(name: str, number: int) -> str:
+    return f"{name}#{number}" if number > 1 else name
+
+
+def is_default_control(metric: str) -> bool:
+    """Whether a metric that was stored without the flag is a control.
+
+    That is the loop of `syscall` which never enters the kernel. A copy of the workload keeps its name.
+    """
+    return metric == "user_loop"
+
+
+class MetricName(NamedTuple):
+    """No kernel should change a `control`. It shows the noise, and would only water down a mean."""
+
     workload: str
     name: str
     unit: str
     better: Better
+    control: bool = False
 
     def __str__(self) -> str:
         return f"{self.workload}/{self.name}"
 
-    def fits(self, other: "Metric") -> bool:
+    def fits(self, other: "MetricName") -> bool:
         """Whether its values can be converted to the other's."""
         return self.better == other.better and units.factor(self.unit, other.unit) is not None
 
 
-class Boot(NamedTuple):
-    """One attempt. A boot from a CSV has no `visit`: nothing proves its state, yet it counts.
+class SampledBoot(NamedTuple):
+    """One attempt. A boot from a CSV is not `recorded`: nothing proves its state, yet it counts.
 
     `run` numbers the sweeps, or the tables within one file. `unknown` are the variant's parameters that
     the kernel did not know.
@@ -95,15 +120,15 @@ class Samples:
     differ. `unusable` has the boots on which a metric's values could not be used.
     """
 
-    boots: list[Boot] = field(default_factory=list)
-    readings: dict[Metric, Readings] = field(default_factory=dict)
+    boots: list[SampledBoot] = field(default_factory=list)
+    readings: dict[MetricName, Readings] = field(default_factory=dict)
     cells: list[CellName] = field(default_factory=list)
     analysis: Analysis = field(default_factory=Analysis)
     histories: list[History] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
-    lines: dict[Metric, int] = field(default_factory=dict)
+    lines: dict[MetricName, int] = field(default_factory=dict)
     unlike_work: list[str] = field(default_factory=list)
-    unusable: dict[Metric, list[Boot]] = field(default_factory=dict)
+    unusable: dict[MetricName, list[SampledBoot]] = field(default_factory=dict)
 
     @property
     def repeated(self) -> str:
@@ -116,6 +141,20 @@ class Samples:
         """The kernel's name for what each mitigation protects against."""
         rules = (rule for history in self.histories for rule in history.plan.rules)
         return {rule.name: rule.file for rule in rules if rule.file and not rule.parts}
+
+    @cached_property
+    def unknown_parameters(self) -> dict[CellName, dict[str, None]]:
+        """Those that the kernel did not know on a boot that counts, in their order."""
+        found: dict[CellName, dict[str, None]] = {}
+        for boot in (boot for boot in self.boots if boot.unknown and boot.counted):
+            found.setdefault(boot.cell, {}).update(dict.fromkeys(boot.unknown))
+        return found
+
+    def is_control_cell(self, cell: CellName) -> bool:
+        return first_name(cell.variant) == self.analysis.control
+
+    def is_primary(self, metric: MetricName | None) -> bool:
+        return metric is not None and str(metric) in self.analysis.primary
 
     def verified(self) -> dict[tuple[str, CellName], list[RecordedBoot]]:
         """The boots that proved their state, by CPU model and cell."""

@@ -1,10 +1,11 @@
 """Figures and lists as a reader wants them, in ASCII."""
 
+import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
-from kmatrix.report.estimates import Estimate
-from kmatrix.report.samples import Boot
+from kmatrix.report.samples import SampledBoot
+from kmatrix.stats.estimates import Estimate
 
 
 def figure(value: float, digits: int = 4) -> str:
@@ -55,7 +56,7 @@ def listed(things: Iterable[object], most: int = 4) -> str:
     return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
-def named_boots(boots: Sequence[Boot]) -> str:
+def named_boots(boots: Sequence[SampledBoot]) -> str:
     """As in "k/a in rounds 1 and 3; k/b in round 2"."""
     several = len({boot.host for boot in boots}) > 1
     places: dict[str, list[int]] = {}
@@ -67,3 +68,13 @@ def named_boots(boots: Sequence[Boot]) -> str:
 
 def span(numbers: Sequence[int]) -> str:
     return str(min(numbers)) if min(numbers) == max(numbers) else f"{min(numbers)} to {max(numbers)}"
+
+
+def assignments(values: Mapping[str, object]) -> str:
+    """A value with a space is quoted, so that a secret one can be masked whole."""
+    texts = ((key, str(values[key])) for key in sorted(values))
+    return " ".join(f"{key}={json.dumps(text) if ' ' in text else text}" for key, text in texts)
+
+
+def distinct(values: Iterable[str]) -> str:
+    return "; ".join(dict.fromkeys(filter(None, values)))

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kmatrix.report.analysis import Results
-from kmatrix.report.samples import Boot, CellName, Metric, Readings, Samples
+from kmatrix.report.analysis import analyse
+from kmatrix.report.samples import CellName, MetricName, Readings, SampledBoot, Samples
 
 
 @dataclass(frozen=True)
@@ -44,15 +44,17 @@ class World:
         logs += (rng.random(boots) < self.outliers) * np.log(rng.uniform(1.2, 2, boots))
         logs[0] += (cell == self.cells - 1) * math.log(effect)
         readings = {
-            Metric("w", f"m{metric}", "ns", "lower"): Readings(np.arange(boots), 100 * np.exp(row))
+            MetricName("w", f"m{metric}", "ns", "lower"): Readings(np.arange(boots), 100 * np.exp(row))
             for metric, row in enumerate(logs)
         }
-        made = [Boot(f"h{h}", n, cells[c]) for h, n, c in zip(host, number.tolist(), cell, strict=True)]
+        made = [
+            SampledBoot(f"h{h}", n, cells[c]) for h, n, c in zip(host, number.tolist(), cell, strict=True)
+        ]
         return Samples(made, readings, cells)
 
     def reports(self, count, effect=1.0):
         rng = np.random.default_rng(2018)
-        return (Results(self.samples(rng, effect)) for _ in range(count))
+        return (analyse(self.samples(rng, effect)) for _ in range(count))
 
     def without_effect(self, count):
         """The share of reports with any finding, and the share of intervals that hold the truth."""
@@ -92,9 +94,10 @@ WORLDS = {
     "4 cells, 3 rounds": replace(PLAIN, cells=4, rounds=3, metrics=4),
     "4 cells, one 5 times as noisy": replace(PLAIN, cells=4, metrics=4, last_cell_noise=5),
 }
+# The one world in which false alarms are more common than the method promises.
+WORST = replace(PLAIN, cells=4, rounds=3, metrics=4, last_cell_noise=5)
 
 if __name__ == "__main__":
-    unfair = replace(PLAIN, cells=4, rounds=3, metrics=4, last_cell_noise=5)
-    for name, world in {**WORLDS, "4 cells, 3 rounds, one 5 times as noisy": unfair}.items():
+    for name, world in {**WORLDS, "4 cells, 3 rounds, one 5 times as noisy": WORST}.items():
         alarms, coverage = world.without_effect(1000)
         print(f"| {name} | {alarms:.1%} | {coverage:.1%} | {world.power(200):.0%} |", flush=True)

@@ -4,7 +4,20 @@ from dataclasses import replace
 
 import pytest
 
-from tests.unit.report.made_up import columns, only, report, run, sweep, table, warned, words, yielding
+from kmatrix.formats.records import Ended
+from tests.unit.report.made_up import (
+    ON_AND_OFF,
+    cell,
+    columns,
+    only,
+    report,
+    run,
+    sweep,
+    table,
+    warned,
+    words,
+    yielding,
+)
 
 
 @pytest.fixture
@@ -109,3 +122,31 @@ def test_a_negative_value_is_not_passed_over(path):
 def test_errors_that_appear_need_not_hit_every_boot(path, errors, status):
     sweep(path, rounds=6, change=yielding(by_cell([0] * 6, errors), "errors"))
     assert gate(path).status == status
+
+
+def test_the_gate(path):
+    sweep(path)
+    assert run(path, "--fail-above", "25").status == 0
+    failed = run(path, "--fail-above", "10%")
+    assert failed.status == 1 and "syscall/getppid of 6.1/on" in failed.err and "Findings" in failed.out
+    assert run(path, "--fail-above", "10", "--baseline", "on").status == 0
+    assert run(sweep(path, rounds=1), "--fail-above", "25").status == 1
+
+
+def test_the_gate_does_not_pass_a_cell_that_never_counted(path):
+    def change(boot):
+        boot.ended = Ended("unverified" if boot.cell.variant == "patched" else "ok")
+
+    failed = run(sweep(path, [*ON_AND_OFF, cell("patched")], change=change), "--fail-above", "25")
+    assert failed.status == 1 and "6.1/patched" in failed.err
+
+
+def test_the_gate_does_not_pass_a_workload_that_fails_in_one_cell(tmp_path):
+    rows = [
+        ("h", number, "k", variant, workload, "wall", "s", "lower", 10 + number)
+        for variant, workload in (("base", "short"), ("base", "long"), ("patched", "short"))
+        for number in range(3)
+    ]
+    done = run(table(tmp_path / "samples.csv", rows), "--fail-above", "5")
+    assert done.status == 1
+    assert "k/patched for a slowdown in long" in done.err

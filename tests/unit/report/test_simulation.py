@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kmatrix.report.analysis import Results
-from tests.unit.report.simulation import PLAIN, WORLDS
+from kmatrix.report.analysis import analyse
+from tests.unit.report.simulation import PLAIN, WORLDS, WORST
 
 
 @pytest.mark.parametrize(
@@ -16,6 +16,14 @@ def test_false_alarms_are_rare_and_intervals_cover(name):
     alarms, coverage = WORLDS[name].without_effect(300)
     # A true rate of 5% stays under this in 39 of 40 such runs.
     assert alarms <= 0.075
+    assert 0.92 <= coverage <= 0.98
+
+
+@pytest.mark.slow
+def test_three_rounds_with_one_noisy_cell_are_no_worse_than_the_manual_says():
+    """These are the very reports from which the manual has its figure."""
+    alarms, coverage = WORST.without_effect(1000)
+    assert alarms <= 0.087
     assert 0.92 <= coverage <= 0.98
 
 
@@ -30,10 +38,10 @@ def test_a_large_cost_is_found_in_three_noisy_rounds():
 
 def test_the_advised_rounds_settle_it():
     rng, world = np.random.default_rng(5), replace(PLAIN, rounds=6, metrics=1)
-    first = [Results(world.samples(rng, 1.015)).comparisons[0] for _ in range(60)]
+    first = [analyse(world.samples(rng, 1.015)).comparisons[0] for _ in range(60)]
     advice = int(np.median([answer.more_rounds for answer in first if answer.verdict == "unclear"]))
     longer = replace(world, rounds=6 + advice)
     settled = np.mean(
-        [Results(longer.samples(rng, 1.015)).comparisons[0].verdict != "unclear" for _ in range(60)]
+        [analyse(longer.samples(rng, 1.015)).comparisons[0].verdict != "unclear" for _ in range(60)]
     )
     assert 0.5 <= settled <= 0.97

@@ -1,0 +1,1 @@
+"""From journals and CSVs to samples."""

@@ -1,0 +1,67 @@
+"""Takes journals and CSVs together. The same boot given twice counts once."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from kmatrix.formats.journal import Partition
+from kmatrix.host.errors import BadInput
+from kmatrix.report.read.from_csv import read_csv
+from kmatrix.report.read.from_journals import from_histories
+from kmatrix.report.read.runs import Runs
+from kmatrix.report.samples import Samples
+from kmatrix.results.copies import load_histories
+from kmatrix.results.opening import NoJournal, open_source
+
+MOST_CELLS = MOST_HOSTS = 2000
+
+
+def load(paths: Sequence[Path], baseline: str | None = None, margin: float | None = None) -> Samples:
+    """`baseline` and `margin` go before those that the inputs ask for."""
+    journals, tables = [], []
+    for source in sources(paths):
+        try:
+            with open_source(source) as descriptor:
+                Partition(descriptor)
+            journals.append(source)
+        except NoJournal:
+            if not (source.is_fifo() or source.is_file()):
+                raise
+            tables.append((source, read_csv(source)))
+    samples = _with_tables(from_histories(load_histories(journals)), tables)
+    for count, most, things in (
+        (len(samples.cells), MOST_CELLS, "cells"),
+        (len({boot.host for boot in samples.boots}), MOST_HOSTS, "hosts"),
+    ):
+        if count > most:
+            raise BadInput(f"the input has {count} {things}, and a report takes {most} at most")
+    if baseline:
+        samples.analysis = replace(samples.analysis, baseline=baseline)
+    if margin is not None:
+        samples.analysis = replace(samples.analysis, margin=margin)
+    return samples
+
+
+def sources(paths: Sequence[Path]) -> list[Path]:
+    return [source for path in paths for source in _tables_in(path) or [path]]
+
+
+def _tables_in(path: Path) -> list[Path]:
+    """A folder stands for its journal, or failing that for its CSVs."""
+    if not path.is_dir() or any(path.glob("*.bin")) or any(path.glob("*.img")):
+        return []
+    return sorted(file for file in path.iterdir() if file.suffix.lower() == ".csv")
+
+
+def _with_tables(samples: Samples, tables: Sequence[tuple[Path, Samples]]) -> Samples:
+    if not tables:
+        return samples
+    if not samples.histories:
+        first = tables[0][1]
+        if len(tables) == 1 and not first.boots[-1].run:
+            return first
+        samples.analysis, samples.cells = first.analysis, list(first.cells)
+    runs = Runs(samples)
+    for source, table in tables:
+        runs.add(table, source)
+    return runs.finish()

@@ -1,0 +1,1 @@
+"""What a report says, as paragraphs and tables that belong to no one format."""

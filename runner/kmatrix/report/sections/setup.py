@@ -1,0 +1,92 @@
+"""What it takes to repeat the run: hosts, kernels, workloads and images."""
+
+from collections import Counter
+from collections.abc import Iterator
+
+from kmatrix.formats.words import size
+from kmatrix.report.samples import CellName, Samples
+from kmatrix.report.sections.document import Block, Log, facts
+from kmatrix.report.wording import assignments, counted, distinct, figure, listed
+from kmatrix.results.history import RecordedBoot
+
+
+def _machines(samples: Samples) -> Iterator[Block]:
+    hosts: dict[str, list[RecordedBoot]] = {}
+    for boot in samples.boots:
+        if boot.recorded and boot.recorded.facts:
+            hosts.setdefault(boot.host, []).append(boot.recorded)
+    for host, boots in hosts.items():
+        seen = [recorded.facts for recorded in boots if recorded.facts]
+        flags = {flag for one in seen for flag in one.cpu_flags}
+        pcid = ", ".join(f"{'' if flag in flags else 'no '}{flag.upper()}" for flag in ("pcid", "invpcid"))
+        told = {
+            "CPU": distinct(one.cpu_model for one in seen),
+            "features": pcid,
+            "size": f"{counted(max(one.cpus_online for one in seen), 'CPU')}, {size(seen[0].memory)}",
+            "microcode": distinct(one.microcode for one in seen),
+            "clocksource": distinct(one.clocksource for one in seen),
+            "governor": distinct(one.governor for one in seen),
+            "turbo": distinct("on" if one.turbo else "off" for one in seen if one.turbo is not None),
+        }
+        yield facts(f"Host {host}", told)
+
+
+def _kernels(samples: Samples) -> Iterator[Block]:
+    builds: dict[tuple[str, str, str], list[CellName]] = {}
+    told = {}
+    for cell in (cell for history in samples.histories for cell in history.plan.cells):
+        key = cell.kernel, cell.info.release, cell.info.image_sha256
+        builds.setdefault(key, []).append(CellName(cell.kernel, cell.variant))
+        origin = {name: value for name, value in cell.info.origin.items() if "sha256" not in name}
+        told[key] = {"release": cell.info.release, "compiler": cell.info.compiler, **origin}
+    uses = Counter(key[0] for key in builds)
+    for key, cells in builds.items():
+        which = f" for {listed(cell.variant for cell in cells)}" if uses[key[0]] > 1 else ""
+        yield facts(f"Kernel {key[0]}{which}", told[key])
+
+
+def _workloads(samples: Samples, everything: bool) -> Iterator[Block]:
+    parts = [part for b in samples.boots if b.recorded and b.counted for part in b.recorded.measured]
+    specs = {spec.name: spec for history in samples.histories for spec in history.plan.workloads}
+    for name in dict.fromkeys([*(part.result.workload for part in parts), *specs]):
+        own = [part for part in parts if part.result.workload == name]
+        keys = dict.fromkeys(key for part in own for key in part.result.notes)
+        told = {key: listed((p.result.notes[key] for p in own if key in p.result.notes), 3) for key in keys}
+        for key, label, unit in (("temperature_c", "temperature", "C"), ("energy_j", "energy a run", "J")):
+            if values := [part.sensors[key] for part in own if part.sensors.get(key, 0) > 0]:
+                ends = dict.fromkeys(figure(value, 3) for value in (min(values), max(values)))
+                told[label] = f"{' to '.join(ends)} {unit}"
+        if events := [part.sensors["throttle_events"] for part in own if "throttle_events" in part.sensors]:
+            told["throttling"] = counted(round(sum(events)), "event")
+        if name in specs:
+            told["parameters"] = assignments(specs[name].parameters) if everything else ""
+            told["packages"] = assignments(specs[name].packages)
+        if any(told.values()):
+            yield facts(f"Workload {name}", told)
+
+
+def setup(samples: Samples, everything: bool) -> Iterator[Block]:
+    yield from _machines(samples)
+    yield from _kernels(samples)
+    yield from _workloads(samples, everything)
+    for plan in {history.plan.id: history.plan for history in samples.histories}.values():
+        rootfs = (
+            value if key == "name" else f"{key} {value}"
+            for key, value in plan.rootfs.items()
+            if everything or "sha256" not in key
+        )
+        told = {"root file system": ", ".join(rootfs), "kmatrix": plan.kmatrix, "seed": str(plan.seed)}
+        yield facts(f"Image {plan.id[:12]}", told)
+        if everything:
+            hashes = (
+                f"{cell.name} {what}: {value}"
+                for cell in plan.cells
+                for what, value in (
+                    ("image", cell.info.image_sha256),
+                    ("configuration", cell.info.config_sha256),
+                    *((key, value) for key, value in cell.info.origin.items() if "sha256" in key),
+                )
+                if value
+            )
+            yield Log("Its matrix file", plan.matrix)
+            yield Log("SHA-256 hashes", "\n".join(hashes))

@@ -1,0 +1,1 @@
+"""Intervals and verdicts, as pure functions of numbers. docs/statistics.md gives the reasons."""
