@@ -1,14 +1,19 @@
-"""The command that starts a sweep from a running system."""
+"""The commands that start a sweep from a running system."""
 
 import argparse
 import re
 import time
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import Commands, command, positive
-from kmatrix.host.console import say
-from kmatrix.host.errors import BadInput
-from kmatrix.targets.launch.limits import Limits
+from kmatrix.formats import words
+from kmatrix.host.console import printable, say
+from kmatrix.host.errors import BadInput, Failure
+from kmatrix.targets.launch.order import Limits
+
+if TYPE_CHECKING:
+    from kmatrix.targets.launch.start import LastLaunch, Survey
 
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3600, "d": 86400}
 _PART = r"(\d{1,6}(?:\.\d+)?) *(min|[smhd]) *"
@@ -33,6 +38,8 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--resume-after", type=duration, metavar="DURATION", help=about)
     parser.add_argument("--without-watchdog", action="store_true", help="go on even if a hang would last")
 
+    command(commands, "resume", "go on with a launch as its --resume allows; a service runs this", _resume)
+
 
 def duration(text: str) -> int:
     """In seconds."""
@@ -44,7 +51,7 @@ def duration(text: str) -> int:
 
 
 def _launch(options: argparse.Namespace) -> int:
-    from kmatrix.targets.launch import resume_order
+    from kmatrix.targets.launch import resume_service
     from kmatrix.targets.launch.start import launch
     from kmatrix.targets.launch.system import HostSystem
 
@@ -53,7 +60,7 @@ def _launch(options: argparse.Namespace) -> int:
             raise BadInput("--cancel has no dry run")
         say(
             "The sweep will not resume by itself."
-            if resume_order.cancel(HostSystem())
+            if resume_service.cancel(HostSystem())
             else "No resume was due."
         )
         return 0
@@ -66,7 +73,76 @@ def _launch(options: argparse.Namespace) -> int:
         rehearsal=options.rehearse,
         without_watchdog=options.without_watchdog,
     )
-    launch(
-        HostSystem(), options.image, limits, host=options.host, confirmed=options.yes, dry_run=options.dry_run
+    found = launch(
+        HostSystem(),
+        options.image,
+        limits,
+        host=options.host,
+        confirmed=options.yes,
+        dry_run=options.dry_run,
+        show=show,
     )
+    if not found:
+        print("No boot is left to run. `kmatrix report` tells the results, and `extend` adds rounds.")
     return 0
+
+
+def _resume(options: argparse.Namespace) -> int:
+    from kmatrix.targets.launch.resume import resume
+    from kmatrix.targets.launch.system import HostSystem
+
+    try:
+        resume(HostSystem())
+    except KeyboardInterrupt:
+        say("Not resuming: cancelled")
+    except (Failure, OSError) as failure:
+        say(f"Not resuming: {failure}")
+        return 1
+    return 0
+
+
+def show(found: "LastLaunch | Survey") -> None:
+    from kmatrix.targets.launch.start import Survey
+
+    if isinstance(found, Survey):
+        print("The host stops its services, and is off the network until it reboots into its own system.")
+        print(_table(_rows(found)), flush=True)
+        return
+    if found.ending:
+        print(printable(f"The last launch ended thus: {found.ending.reason}."), flush=True)
+    if found.resume_due:
+        print("An automatic resume is due. `kmatrix launch --cancel` calls it off.")
+
+
+def _rows(found: "Survey") -> dict[str, str]:
+    limits = found.limits
+    position, unwritten = found.position, sum(hole.size for hole in found.holes)
+    offline = found.facts.cpus_present - found.facts.cpus_online
+    times, pause = f"{limits.resumes} at most", words.duration(limits.pause)
+    return {
+        "image": found.storage.describe(),
+        "first": f"{words.size(unwritten)} of holes in it are written out" if unwritten else "",
+        "boots": "one, as a rehearsal" if limits.rehearsal else f"{position.remaining} of {position.total}",
+        "inherits": " ".join(found.parameters),
+        "CPUs": f"{offline} that are offline are woken for the jump" if offline > 0 else "",
+        "watchdog": ", ".join(found.watchdogs) or "none: a hung kernel stays hung until you reset it",
+        "deadline": time.strftime("%F %T %Z", time.localtime(limits.deadline)) if limits.deadline else "none",
+        "resumes": f"{times}, each after {pause} in which `kmatrix launch --cancel` prevents it"
+        if limits.resumes
+        else "by hand: a panic, or a cell that needs a reset, ends this launch",
+    }
+
+
+def _table(rows: dict[str, str]) -> str:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    table = Table.grid(Column(), Column(min_width=8), Column(), padding=(0, 2))
+    for name, text in rows.items():
+        if text:
+            table.add_row("", name, printable(text))
+    # Wide enough that no line is broken, since scripts look for words in it.
+    console = Console(width=1000, markup=False, emoji=False, color_system=None)
+    with console.capture() as capture:
+        console.print(table)
+    return "\n".join(line.rstrip() for line in capture.get().splitlines())

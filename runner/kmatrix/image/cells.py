@@ -29,11 +29,8 @@ def kernel_info(kernel: Kernel, config: Config, symbols: Collection[str], *, com
 
 def watchdogs(kernel: Kernel, config: Config) -> tuple[str, ...]:
     """Those that it is known to have a driver for."""
-    modules = available(kernel)
-    drivers = WATCHDOGS.items()
-    return tuple(
-        n for n, (option, module) in drivers if module in modules or (config or {}).get(option) == "y"
-    )
+    modules, options = available(kernel), config or {}
+    return tuple(name for name, d in WATCHDOGS.items() if d.module in modules or options.get(d.option) == "y")
 
 
 def five_level(kernel: Kernel) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from kmatrix.host.errors import BadInput
 from kmatrix.initramfs.modules import available
 from kmatrix.kernels.kernel import Kernel
+from kmatrix.linux.drivers import TABLE, Driver
 
 Config = Mapping[str, str] | None
 
@@ -20,19 +21,6 @@ _FATAL = {
     "CMDLINE_OVERRIDE": "ignores the command line that it is given",
     "INITRAMFS_FORCE": "ignores the initramfs that it is given",
 }
-# What makes a disk appear in /dev, whichever controller it hangs on: the option, and the module.
-_DISKS = {
-    "BLK_DEV_SD": "sd_mod",
-    "BLK_DEV_NVME": "nvme",
-    "VIRTIO_BLK": "virtio_blk",
-    "MMC_BLOCK": "mmc_block",
-    "XEN_BLKDEV_FRONTEND": "xen_blkfront",
-    "BLK_DEV_PMEM": "nd_pmem",
-    "IDE_GD": "ide_gd_mod",
-    "BLK_CPQ_CISS_DA": "cciss",
-}
-_VIRTIO_BUSES = {"VIRTIO_PCI": "virtio_pci", "VIRTIO_MMIO": "virtio_mmio"}
-_FOR_PACKS = {"BLK_DEV_LOOP": "loop", "SQUASHFS": "squashfs", "EXT4_FS": "ext4"}
 _ANOTHER = "Give its source, or another build."
 
 
@@ -41,8 +29,8 @@ def usable(kernel: Kernel, config: Config) -> Config:
     if config is None:
         return None
     modules = available(kernel)
-    drivers = (_DISKS | _VIRTIO_BUSES | _FOR_PACKS).items()
-    return {**config, **{o: "n" for o, module in drivers if config.get(o) == "m" and module not in modules}}
+    absent = (d for d in TABLE if d.role in ("disk", "transport", "packs") and d.module not in modules)
+    return {**config, **{driver.option: "n" for driver in absent if config.get(driver.option) == "m"}}
 
 
 def check_can_sweep(name: str, kernel: Kernel, config: Config) -> None:
@@ -58,7 +46,7 @@ def check_can_sweep(name: str, kernel: Kernel, config: Config) -> None:
     if modular := _disk_drivers(config):
         raise BadInput(
             f"{name} cannot run a sweep: its disk drivers are modules that did not come with it "
-            f"({', '.join(_DISKS[option] for option in modular)})",
+            f"({', '.join(driver.module for driver in modular)})",
             "Name their folder in modules, or list the modules package beside the image's in binary.",
         )
     examples = "CONFIG_BLK_DEV_SD, CONFIG_BLK_DEV_NVME, or CONFIG_VIRTIO_BLK with CONFIG_VIRTIO_PCI"
@@ -85,10 +73,10 @@ def check_can_launch(config: Config, cells: Mapping[str, Kernel | None]) -> None
                 raise BadInput(f"the launcher starts only signed kernels, and {name} is not signed", hint)
 
 
-def _disk_drivers(config: Mapping[str, str]) -> list[str]:
-    on = [option for option in (*_DISKS, *_VIRTIO_BUSES) if config.get(option) in ("y", "m")]
-    has_bus = any(bus in on for bus in _VIRTIO_BUSES)
-    return [option for option in on if option in _DISKS and (option != "VIRTIO_BLK" or has_bus)]
+def _disk_drivers(config: Mapping[str, str]) -> list[Driver]:
+    on = [driver for driver in TABLE if config.get(driver.option) in ("y", "m")]
+    has_transport = any(driver.role == "transport" for driver in on)
+    return [driver for driver in on if driver.role == "disk" and (driver.bus != "virtio" or has_transport)]
 
 
 def _is_signed(kernel: Kernel) -> bool:

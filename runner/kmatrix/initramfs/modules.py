@@ -7,23 +7,10 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kmatrix.host import cache, process
-from kmatrix.host.errors import BadInput, suggest
 from kmatrix.initramfs import archive
 from kmatrix.initramfs.layers import HOME
 from kmatrix.kernels.kernel import Kernel
-from kmatrix.linux.drivers import DRIVERS, WATCHDOGS
-
-MODULES = {
-    "disks": " ".join(driver.module for driver in DRIVERS.values()),
-    "USB": "xhci_pci xhci_pci_renesas ehci_pci ohci_pci uhci_hcd",
-    "virtual disks": "virtio_pci xen_blkfront",
-    "watchdogs": " ".join(module for _, module in WATCHDOGS.values()),
-    "what watchdogs sit on": "ipmi_si lpc_ich i2c_i801",
-    "evidence": "msr ramoops configs",
-    "frequency": "acpi_cpufreq amd_pstate cpufreq_powersave cpufreq_ondemand cpufreq_conservative",
-    "sensors": "coretemp k10temp intel_rapl intel_rapl_msr",
-    "workloads": "loop squashfs ext4 crc32c_generic crc32c_intel unix",
-}
+from kmatrix.linux.drivers import TABLE
 
 
 def available(kernel: Kernel) -> dict[str, list[str]]:
@@ -32,22 +19,10 @@ def available(kernel: Kernel) -> dict[str, list[str]]:
     return {_name(line.partition(":")[0]): line.replace(":", " ").split() for line in lines}
 
 
-def check_names(extra: Iterable[str], kernels: Iterable[Kernel]) -> None:
-    """A name that no kernel knows, as a module or built in, is a misspelling."""
-    known: set[str] = set()
-    for kernel in kernels:
-        known |= set(available(kernel))
-        if kernel.modules and (built_in := kernel.modules / "modules.builtin").exists():
-            known |= set(map(_name, built_in.read_text().split()))
-    for name in extra:
-        if known and _name(name) not in known:
-            raise BadInput(f"machine.modules: no kernel has a module {name}", suggest(name, known))
-
-
 def modules_layer(kernel: Kernel, extra: Iterable[str]) -> Path | None:
     """A cpio archive. Each module stays compressed, so that a hop pays only for those that it loads."""
     known, folder = available(kernel), kernel.modules
-    wanted = [*" ".join(MODULES.values()).split(), *map(_name, extra)]
+    wanted = [*(driver.module for driver in TABLE if driver.in_initramfs), *map(_name, extra)]
     files = sorted({file for name in wanted for file in known.get(name, ())})
     if not folder or not files:
         return None

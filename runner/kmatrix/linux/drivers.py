@@ -1,13 +1,90 @@
-"""Loading the modules that this machine's devices ask for, as udev would."""
+"""The drivers that a sweep may need, and loading those that this machine's devices ask for, as udev would."""
 
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
 from kmatrix.formats.plan import Settings
 from kmatrix.linux import kernel_log, programs, sysfs
 
-_BUSES = ("pci", "virtio", "usb", "scsi", "platform", "acpi", "mmc", "vmbus", "xen")
+# A `disk` makes a disk appear in /dev, whichever `controller` it hangs on. A virtio disk also needs a
+# `transport`. `packs` are what a workload's pack and the scratch area are mounted with.
+Role = Literal["disk", "controller", "transport", "mapping", "watchdog", "packs", "other"]
+
+
+class Driver(NamedTuple):
+    """`option` is given where a kernel's configuration is checked for it.
+
+    `bus` is where its devices appear. Without one, it is loaded by name or for the CPU.
+    `name` is the one in sysfs, by which a plan says that a kernel lacks it. `since` is the first
+    `Plan.agent` whose images say so. `identity` is what it calls its watchdog. Plans store both names.
+    """
+
+    module: str
+    role: Role = "other"
+    option: str = ""
+    bus: str = ""
+    name: str = ""
+    since: int = 0
+    identity: str = ""
+    in_initramfs: bool = True
+
+
+TABLE = (
+    Driver("raid1", "mapping", "MD_RAID1", name="raid1"),
+    Driver("dm_mod", "mapping", "BLK_DEV_DM", name="device-mapper"),
+    Driver("ipmi_watchdog", "watchdog", "IPMI_WATCHDOG", name="ipmi_watchdog", identity="IPMI"),
+    Driver("nvme", "disk", "BLK_DEV_NVME", "pci", "nvme"),
+    Driver("vmd", "controller", "VMD", "pci", "vmd"),
+    Driver("sd_mod", "disk", "BLK_DEV_SD", "scsi", "sd"),
+    Driver("ahci", "controller", "SATA_AHCI", "pci", "ahci"),
+    Driver("ata_piix", "controller", "ATA_PIIX", "pci", "ata_piix"),
+    Driver("megaraid_sas", "controller", "MEGARAID_SAS", "pci", "megaraid_sas"),
+    Driver("mpt3sas", "controller", "SCSI_MPT3SAS", "pci", "mpt3sas"),
+    Driver("smartpqi", "controller", "SCSI_SMARTPQI", "pci", "smartpqi"),
+    Driver("hpsa", "controller", "SCSI_HPSA", "pci", "hpsa"),
+    Driver("aacraid", "controller", "SCSI_AACRAID", "pci", "aacraid"),
+    Driver("virtio_blk", "disk", "VIRTIO_BLK", "virtio", "virtio_blk"),
+    Driver("virtio_scsi", "controller", "SCSI_VIRTIO", "virtio", "virtio_scsi"),
+    Driver("usb_storage", "controller", "USB_STORAGE", "usb", "usb-storage"),
+    Driver("uas", "controller", "USB_UAS", "usb", "uas"),
+    Driver("mpi3mr", "controller", "SCSI_MPI3MR", "pci", "mpi3mr", since=1),
+    Driver("mmc_block", "disk", "MMC_BLOCK", "mmc", "mmcblk", since=1),
+    Driver("sdhci_pci", "controller", "MMC_SDHCI_PCI", "pci", "sdhci-pci", since=1),
+    Driver("sdhci_acpi", "controller", "MMC_SDHCI_ACPI", "platform", "sdhci-acpi", since=1),
+    Driver("hv_storvsc", "controller", "HYPERV_STORAGE", "vmbus", "hv_storvsc", since=1),
+    Driver("pci_hyperv", "controller", "PCI_HYPERV", "vmbus", "hv_pci", since=1),
+    Driver("vmw_pvscsi", "controller", "VMWARE_PVSCSI", "pci", "vmw_pvscsi", since=1),
+    Driver("xen_blkfront", "disk", "XEN_BLKDEV_FRONTEND", "xen"),
+    # It is large and seldom wanted, and every hop would copy it. `machine.modules` brings it along.
+    Driver("nd_pmem", "disk", "BLK_DEV_PMEM", in_initramfs=False),
+    Driver("ide_gd_mod", "disk", "IDE_GD", in_initramfs=False),  # its controllers have to be named anyway
+    Driver("cciss", "disk", "BLK_CPQ_CISS_DA", "pci"),
+    Driver("virtio_pci", "transport", "VIRTIO_PCI", "pci"),
+    Driver("virtio_mmio", "transport", "VIRTIO_MMIO", "platform"),
+    *(Driver(usb, "controller", bus="pci") for usb in ("xhci_pci", "xhci_pci_renesas", "ehci_pci")),
+    *(Driver(usb, "controller", bus="pci") for usb in ("ohci_pci", "uhci_hcd")),
+    Driver("wdat_wdt", "watchdog", "WDAT_WDT", "platform", identity="wdat_wdt"),
+    Driver("iTCO_wdt", "watchdog", "ITCO_WDT", "platform", identity="iTCO_wdt"),
+    Driver("sp5100_tco", "watchdog", "SP5100_TCO", "pci", identity="SP5100 TCO timer"),
+    Driver("i6300esb", "watchdog", "I6300ESB_WDT", "pci", identity="i6300ESB timer"),
+    # What watchdogs sit on.
+    Driver("ipmi_si", bus="acpi"),
+    Driver("lpc_ich", bus="pci"),
+    Driver("i2c_i801", bus="pci"),
+    Driver("loop", "packs", "BLK_DEV_LOOP"),
+    Driver("squashfs", "packs", "SQUASHFS"),
+    Driver("ext4", "packs", "EXT4_FS"),
+    *map(Driver, ("crc32c_generic", "crc32c_intel", "unix")),  # ext4 and workloads ask for these
+    *map(Driver, ("msr", "ramoops", "configs")),  # evidence
+    *map(Driver, ("acpi_cpufreq", "amd_pstate")),
+    *map(Driver, ("cpufreq_powersave", "cpufreq_ondemand", "cpufreq_conservative")),
+    *map(Driver, ("coretemp", "k10temp", "intel_rapl", "intel_rapl_msr")),  # sensors
+)
+# Those that a launch may depend on, by their names in sysfs.
+DRIVERS = {driver.name: driver for driver in TABLE if driver.name}
+WATCHDOGS = {driver.identity: driver for driver in TABLE if driver.identity}
+_BUSES = {driver.bus for driver in TABLE if driver.bus}
 _DISK_CLASSES = ("0x01", "0x0c03")  # storage, USB
 
 
@@ -18,7 +95,7 @@ def load(*names: str) -> None:
 
 
 def _modprobe(*arguments: str) -> None:
-    if os.path.exists(f"/lib/modules/{os.uname().release}/modules.dep"):
+    if sysfs.exists(f"/lib/modules/{os.uname().release}/modules.dep"):
         # BusyBox first offers each file as it is, and kernels that cannot unpack it complain.
         with kernel_log.silence():
             programs.run("modprobe", "-q", *arguments)
@@ -66,13 +143,6 @@ def load_for_cpu() -> None:
     load(*sysfs.read(f"{sysfs.CPU}/modalias").split())
 
 
-WATCHDOGS = {
-    "IPMI": ("IPMI_WATCHDOG", "ipmi_watchdog"),
-    "wdat_wdt": ("WDAT_WDT", "wdat_wdt"),
-    "iTCO_wdt": ("ITCO_WDT", "iTCO_wdt"),
-    "SP5100 TCO timer": ("SP5100_TCO", "sp5100_tco"),
-    "i6300ESB timer": ("I6300ESB_WDT", "i6300esb"),
-}
 # The controller counts tenths of a second in 16 bits.
 _IPMI_LONGEST = 6553
 
@@ -84,44 +154,6 @@ def ipmi_parameters(settings: Settings) -> tuple[str, ...]:
     """
     timeout = min(max(settings.watchdog + settings.disk_wait, 120), _IPMI_LONGEST)
     return ("ipmi_watchdog.start_now=1", f"ipmi_watchdog.timeout={timeout}")
-
-
-@dataclass(frozen=True)
-class Driver:
-    """`since` is the first `Plan.agent` whose images tell whether a kernel lacks it."""
-
-    option: str
-    module: str
-    since: int = 0
-
-
-# The drivers that may stand between a kernel and a host's disk, by their names in sysfs.
-DRIVERS = {
-    "raid1": Driver("MD_RAID1", "raid1"),
-    "device-mapper": Driver("BLK_DEV_DM", "dm_mod"),
-    "ipmi_watchdog": Driver("IPMI_WATCHDOG", "ipmi_watchdog"),
-    "nvme": Driver("BLK_DEV_NVME", "nvme"),
-    "vmd": Driver("VMD", "vmd"),
-    "sd": Driver("BLK_DEV_SD", "sd_mod"),
-    "ahci": Driver("SATA_AHCI", "ahci"),
-    "ata_piix": Driver("ATA_PIIX", "ata_piix"),
-    "megaraid_sas": Driver("MEGARAID_SAS", "megaraid_sas"),
-    "mpt3sas": Driver("SCSI_MPT3SAS", "mpt3sas"),
-    "smartpqi": Driver("SCSI_SMARTPQI", "smartpqi"),
-    "hpsa": Driver("SCSI_HPSA", "hpsa"),
-    "aacraid": Driver("SCSI_AACRAID", "aacraid"),
-    "virtio_blk": Driver("VIRTIO_BLK", "virtio_blk"),
-    "virtio_scsi": Driver("SCSI_VIRTIO", "virtio_scsi"),
-    "usb-storage": Driver("USB_STORAGE", "usb_storage"),
-    "uas": Driver("USB_UAS", "uas"),
-    "mpi3mr": Driver("SCSI_MPI3MR", "mpi3mr", since=1),
-    "mmcblk": Driver("MMC_BLOCK", "mmc_block", since=1),
-    "sdhci-pci": Driver("MMC_SDHCI_PCI", "sdhci_pci", since=1),
-    "sdhci-acpi": Driver("MMC_SDHCI_ACPI", "sdhci_acpi", since=1),
-    "hv_storvsc": Driver("HYPERV_STORAGE", "hv_storvsc", since=1),
-    "hv_pci": Driver("PCI_HYPERV", "pci_hyperv", since=1),
-    "vmw_pvscsi": Driver("VMWARE_PVSCSI", "vmw_pvscsi", since=1),
-}
 
 
 def lacking(config: Mapping[str, str] | None, *, modular: bool) -> tuple[str, ...]:

@@ -35,7 +35,7 @@ def read_facts(sysctls: Iterable[str] = ()) -> Facts:
         microcode=cpu.get("microcode", ""),
         memory=os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"),
         virtual="hypervisor" in flags or sysfs.read("/sys/class/dmi/id/sys_vendor") == "QEMU",
-        firmware="uefi" if os.path.isdir("/sys/firmware/efi") else "bios",
+        firmware="uefi" if sysfs.exists("/sys/firmware/efi") else "bios",
         vulnerabilities={
             os.path.basename(path): sysfs.read(path) for path in sysfs.children(f"{CPU}/vulnerabilities")
         },
@@ -84,7 +84,7 @@ def machine_identity(facts: Facts) -> str:
 def _memory_labels() -> list[str]:
     """The memory modules' serial numbers, for the many boards whose own is a placeholder."""
     try:
-        with open("/sys/firmware/dmi/tables/DMI", "rb") as file:
+        with open(sysfs.real("/sys/firmware/dmi/tables/DMI"), "rb") as file:
             table = file.read()
     except OSError:
         return []
@@ -106,7 +106,7 @@ def _smt_active() -> bool | None:
 
 def _config_digest() -> str:
     try:
-        with open("/proc/config.gz", "rb") as file:
+        with open(sysfs.real("/proc/config.gz"), "rb") as file:
             return hashlib.sha256(zlib.decompress(file.read(), wbits=31)).hexdigest()
     except OSError:
         return ""

@@ -36,7 +36,7 @@ def silence() -> Iterator[None]:
 
 class Reader:
     def __init__(self) -> None:
-        self._descriptor = os.open("/dev/kmsg", os.O_RDONLY | os.O_NONBLOCK)
+        self._descriptor = os.open(sysfs.real("/dev/kmsg"), os.O_RDONLY | os.O_NONBLOCK)
 
     def new(self) -> str:
         lines = []
@@ -70,7 +70,7 @@ def crash_log() -> str:
 
     try:
         with (
-            open("/dev/mem", "r+b", buffering=0) as memory,
+            open(sysfs.real("/dev/mem"), "r+b", buffering=0) as memory,
             mmap.mmap(memory.fileno(), crash_area.SIZE, offset=crash_area.ADDRESS) as area,
         ):
             content = area[:]

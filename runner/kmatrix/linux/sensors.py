@@ -16,17 +16,17 @@ class Sensors:
     energy: list[tuple[int, int]]
 
 
-def read(root: str = "/sys") -> Sensors:
-    chips = [c for c in sysfs.children(f"{root}/class/hwmon") if sysfs.read(f"{c}/name") in _CPU_THERMOMETERS]
+def read() -> Sensors:
+    chips = [c for c in sysfs.children("/sys/class/hwmon") if sysfs.read(f"{c}/name") in _CPU_THERMOMETERS]
     thermometers = [
         path for chip in chips for path in sysfs.children(chip, "temp") if path.endswith("_input")
     ]
     counters = [
         f"{cpu}/thermal_throttle/{scope}_throttle_count"
-        for cpu in sysfs.children(f"{root}/devices/system/cpu", "cpu")
+        for cpu in sysfs.children(sysfs.CPU, "cpu")
         for scope in ("core", "package")
     ]
-    zones = sysfs.children(f"{root}/class/powercap", "intel-rapl:")
+    zones = sysfs.children("/sys/class/powercap", "intel-rapl:")
     packages = [zone for zone in zones if sysfs.read(f"{zone}/name").startswith("package")]
     energy = [_numbers([f"{zone}/energy_uj", f"{zone}/max_energy_range_uj"]) for zone in packages]
     return Sensors(_numbers(thermometers), _numbers(counters), [(e[0], e[1]) for e in energy if len(e) == 2])

@@ -1,14 +1,44 @@
-"""The kernel's small text files. Which of them exist differs with every kernel and machine."""
+"""The kernel's small text files. Which of them exist differs with every kernel and machine.
+
+Paths go in and come out as the running system spells them. They are looked up below `ROOT`.
+"""
 
 import os
 
+# Tests put a folder here, which then stands for the machine's /.
+ROOT = ""
 CPU = "/sys/devices/system/cpu"
+
+
+def real(path: str) -> str:
+    """What to give to `open` and its like."""
+    return ROOT + path
+
+
+def exists(path: str) -> bool:
+    return os.path.exists(real(path))
+
+
+def resolve(path: str) -> str:
+    """With every link followed."""
+    return os.path.realpath(real(path)).removeprefix(ROOT)
+
+
+def link_name(path: str) -> str:
+    """The last part of where a link leads, as a device's `driver` does. Empty if it is no link."""
+    return os.path.basename(resolve(path)) if os.path.islink(real(path)) else ""
+
+
+def matching(pattern: str) -> list[str]:
+    import glob
+
+    return [path.removeprefix(ROOT) for path in glob.glob(glob.escape(ROOT) + pattern, recursive=True)]
 
 
 def read(path: str) -> str:
     """Empty where the file is missing or refuses to be read."""
     try:
-        with open(path, "rb") as file:
+        with open(real(path), "rb") as file:
             return file.read().decode(errors="replace").strip()
     except OSError:
         return ""
@@ -17,7 +47,7 @@ def read(path: str) -> str:
 def write(path: str, text: str) -> bool:
     """Whether the kernel took it."""
     try:
-        with open(os.open(path, os.O_WRONLY), "wb", buffering=0) as file:
+        with open(os.open(real(path), os.O_WRONLY | os.O_TRUNC), "wb", buffering=0) as file:
             # A sysctl takes as many numbers as it holds, and leaves the rest.
             return not text.encode()[file.write(text.encode()) :].strip()
     except OSError:
@@ -26,7 +56,7 @@ def write(path: str, text: str) -> bool:
 
 def children(folder: str, prefix: str = "") -> list[str]:
     try:
-        return sorted(f"{folder}/{name}" for name in os.listdir(folder) if name.startswith(prefix))
+        return sorted(f"{folder}/{name}" for name in os.listdir(real(folder)) if name.startswith(prefix))
     except OSError:
         return []
 

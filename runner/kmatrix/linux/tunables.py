@@ -1,17 +1,16 @@
 """What a workload can set in the kernel, and putting it back before the next."""
 
 import contextlib
-import glob
 import os
 import re
 import stat
 
-from kmatrix.agent.workloads.system import PRIVATE
 from kmatrix.linux import libc, sysfs
 from kmatrix.linux.sysfs import CPU
 
-# The scheduler's settings have been in debugfs since Linux 5.13. Its usual place is left to the workloads.
-_DEBUG = f"{PRIVATE}/debugfs"
+# The scheduler's settings have been in debugfs since Linux 5.13. Its usual place is left to the workloads,
+# so it is mounted in the folder that the agent keeps from them.
+_DEBUG = "/.kmatrix/debugfs"
 # In the order in which they are put back: a CPU's files come with the CPU, and huge pages move sysctls.
 _PLACES = (
     f"{CPU}/smt/control",
@@ -46,17 +45,16 @@ _WATCHED = (f"{CPU}/vulnerabilities/*", f"{CPU}/online", "/proc/swaps")
 
 
 class Tunables:
-    """As they are now. `root` is where /proc and /sys are."""
+    """As they are now."""
 
-    def __init__(self, root: str = "") -> None:
-        self._root = root
-        if not root:
+    def __init__(self) -> None:
+        if not sysfs.ROOT:
             with contextlib.suppress(OSError):  # a kernel can be built without it
                 os.makedirs(_DEBUG, exist_ok=True)
                 libc.mount("debugfs", _DEBUG, "debugfs")
-        found = (path for place in _PLACES for path in glob.glob(glob.escape(root) + place, recursive=True))
-        paths = [p for p in found if _is_setting(p) and not _NO_SETTINGS.fullmatch(p.removeprefix(root))]
-        paths += [path for place in _WATCHED for path in glob.glob(glob.escape(root) + place)]
+        found = (path for place in _PLACES for path in sysfs.matching(place))
+        paths = [path for path in found if _is_setting(path) and not _NO_SETTINGS.fullmatch(path)]
+        paths += [path for place in _WATCHED for path in sysfs.matching(place)]
         self._values = {path: sysfs.read(path) for path in paths}
 
     def put_back(self) -> tuple[list[str], list[str]]:
@@ -69,11 +67,12 @@ class Tunables:
                     for text in _to_write(path, value):
                         sysfs.write(path, text + "\n")
             left = left and [path for path, value in self._values.items() if sysfs.read(path) != value]
-        return list(map(self._name, changed)), list(map(self._name, left))
+        return list(map(_name, changed)), list(map(_name, left))
 
-    def _name(self, path: str) -> str:
-        path = path.removeprefix(self._root).replace(_DEBUG, "/sys/kernel/debug")
-        return path.removeprefix("/proc/sys/").replace("/", ".") if path.startswith("/proc/sys/") else path
+
+def _name(path: str) -> str:
+    path = path.replace(_DEBUG, "/sys/kernel/debug")
+    return path.removeprefix("/proc/sys/").replace("/", ".") if path.startswith("/proc/sys/") else path
 
 
 def _to_write(path: str, value: str) -> list[str]:
@@ -88,7 +87,7 @@ def _to_write(path: str, value: str) -> list[str]:
 
 def _is_setting(path: str) -> bool:
     try:
-        mode = os.stat(path).st_mode
+        mode = os.stat(sysfs.real(path)).st_mode
     except OSError:
         return False
     return stat.S_ISREG(mode) and mode & 0o600 == 0o600

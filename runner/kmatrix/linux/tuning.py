@@ -6,6 +6,7 @@ from kmatrix.formats.plan import Settings
 from kmatrix.linux import drivers, facts, sysfs
 from kmatrix.linux.sysfs import CPU
 
+SMT = f"{CPU}/smt/control"
 _EARLY_CLOCKSOURCES = ("tsc-early", "jiffies", "refined-jiffies")
 _CLOCKSOURCE_WAIT = 10
 
@@ -31,7 +32,18 @@ def wait_for_clocksource() -> None:
 
 def wake_cpus() -> None:
     """An offline CPU can wake into the next kernel's memory and crash it."""
-    if sysfs.read(f"{CPU}/smt/control") == "off":
-        sysfs.write(f"{CPU}/smt/control", "on")
+    if sysfs.read(SMT) == "off":
+        sysfs.write(SMT, "on")
     for number in sorted(set(sysfs.cpus("present")) - set(sysfs.cpus("online"))):
         sysfs.write(f"{CPU}/cpu{number}/online", "1")
+
+
+def cpus_asleep() -> dict[str, str]:
+    """The switches that are off, each with the word that turns it off, in the order to do so."""
+    off = dict.fromkeys(sorted(sysfs.matching(f"{CPU}/cpu[0-9]*/online")), "0") | {SMT: "off"}
+    return {path: word for path, word in off.items() if sysfs.read(path) == word}
+
+
+def put_to_sleep(switches: dict[str, str]) -> None:
+    for path, word in switches.items():
+        sysfs.write(path, word)

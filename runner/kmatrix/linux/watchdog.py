@@ -1,16 +1,35 @@
-"""Turning a hang into a reset."""
+"""The machine's watchdogs, which turn a hang into a reset."""
 
 import contextlib
+import ctypes
 import fcntl
 import os
+import select
 import struct
 import threading
 import time
 from collections.abc import Callable, Collection
 
 from kmatrix.linux import sysfs
+from kmatrix.linux.drivers import WATCHDOGS
 
 _GET_SUPPORT, _SET_TIMEOUT, _GET_TIMEOUT = 0x80285700, 0xC0045706, 0x80045707
+
+BMC = "/dev/ipmi0"
+_SEND, _RECEIVE = 0x8028690D, 0xC030690B
+_REQUEST, _RESPONSE = struct.Struct("PIlBBHP"), struct.Struct("iPIlBBHP")
+_CONTROLLER = struct.pack("ihBx", 0x0C, 0x0F, 0)
+_APPLICATION, _START, _SET, _GET = 0x06, 0x22, 0x24, 0x25
+_FOR_THE_SYSTEM, _RUNNING, _HARD_RESET = 0x04, 0x40, 0x01
+
+
+def visible(bmc_answers: Callable[[], bool] = lambda: True) -> list[str]:
+    """Those that can be seen without starting them, and that stay armed from cell to cell."""
+    seen = {sysfs.read(f"{path}/identity") for path in sysfs.children("/sys/class/watchdog")}
+    # An image has the driver for no other way to the controller.
+    if sysfs.link_name("/sys/class/ipmi/ipmi0/device/driver") == "ipmi_si" and bmc_answers():
+        seen.add("IPMI")
+    return [name for name in WATCHDOGS if name in seen]
 
 
 class Watchdog:
@@ -40,7 +59,7 @@ class Watchdog:
 
     def _take(self, path: str) -> None:
         with contextlib.suppress(OSError), self._lock:
-            descriptor = os.open(path, os.O_WRONLY)
+            descriptor = os.open(sysfs.real(path), os.O_WRONLY)
             self._names[descriptor] = "unknown"
             support = fcntl.ioctl(descriptor, _GET_SUPPORT, bytes(40))
             self._names[descriptor] = support[8:].partition(b"\0")[0].decode(errors="replace")
@@ -89,3 +108,34 @@ def _set_timeout(descriptor: int, seconds: int) -> None:
             seconds //= 2
         else:
             return
+
+
+def bmc_running() -> bool | None:
+    """Of the management controller's timer, which alone counts on through a host's kexec. None if absent."""
+    try:
+        return bool(_ask_bmc(_GET)[0] & _RUNNING)
+    except OSError:
+        return None
+
+
+def set_bmc(seconds: int) -> None:
+    """0 stops it."""
+    action = _HARD_RESET if seconds else 0
+    _ask_bmc(_SET, struct.pack("<BBBBH", _FOR_THE_SYSTEM, action, 0, 0, seconds * 10))
+    if seconds:
+        _ask_bmc(_START)
+
+
+def _ask_bmc(command: int, data: bytes = b"") -> bytes:
+    address = ctypes.create_string_buffer(_CONTROLLER, 40)
+    message = ctypes.create_string_buffer(data, 64)
+    to, body = ctypes.addressof(address), ctypes.addressof(message)
+    with open(sysfs.real(BMC), "r+b", buffering=0) as file:
+        fcntl.ioctl(
+            file, _SEND, _REQUEST.pack(to, len(_CONTROLLER), 1, _APPLICATION, command, len(data), body)
+        )
+        select.select([file], [], [], 15)
+        fcntl.ioctl(file, _RECEIVE, _RESPONSE.pack(0, to, len(address), 0, 0, 0, len(message), body))
+    if code := message.raw[0]:
+        raise OSError(f"the management controller answered {code:#x} to the watchdog command {command:#x}")
+    return message.raw[1:]

@@ -14,8 +14,7 @@ from kmatrix.formats import words
 from kmatrix.host import cache, debian, programs
 from kmatrix.host.errors import Failure
 from kmatrix.image import grub
-from kmatrix.linux import facts, sysfs
-from kmatrix.linux.drivers import WATCHDOGS
+from kmatrix.linux import kexec, sysfs, watchdog
 from kmatrix.targets.qemu.guest import QEMU, Guest
 
 _FOR_IMAGES = (
@@ -32,7 +31,7 @@ _FOR_IMAGES = (
 )
 _FOR_KERNELS = ("make", "bc", "bison", "flex", "xz")
 _HEADERS = {"/usr/include/libelf.h": "libelf-dev", "/usr/include/openssl/ssl.h": "libssl-dev"}
-_SECURE_BOOT = "sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
+_SECURE_BOOT = "/sys/firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa0d-00e098032b8c"
 _KERNEL_ROOM = 5e9
 
 
@@ -46,7 +45,7 @@ class Finding:
 
 
 def examine() -> dict[str, list[Finding]]:
-    return {"build": list(building()), "emulate": list(emulating()), "be swept": list(sweeping(Path("/")))}
+    return {"build": list(building()), "emulate": list(emulating()), "be swept": list(sweeping())}
 
 
 def render(sections: dict[str, list[Finding]]) -> str:
@@ -120,45 +119,26 @@ def emulating() -> Iterator[Finding]:
         )
 
 
-def check_kexec(root: Path) -> None:
-    def read(path: str) -> str:
-        return sysfs.read(str(root / path))
-
-    if facts.locked_down(read("sys/kernel/security/lockdown")):
-        raise Failure("the kernel is locked down, which bars kexec", "Switch Secure Boot off.")
-    if read("sys/kernel/kexec_loaded") == read("sys/kernel/kexec/loaded") == "":
-        raise Failure("the running kernel has no kexec", "Boot the distribution's own kernel.")
-    if read("proc/sys/kernel/kexec_load_disabled") == "1":
-        raise Failure("kexec is switched off", "Remove the sysctl kernel.kexec_load_disabled, and reboot.")
-
-
-def sweeping(root: Path) -> Iterator[Finding]:
-    """`root` is where /proc and /sys are."""
-
-    def read(path: str) -> str:
-        return sysfs.read(str(root / path))
-
-    cpu = sysfs.fields(str(root / "proc/cpuinfo"))
+def sweeping() -> Iterator[Finding]:
+    cpu = sysfs.fields("/proc/cpuinfo")
     if "lm" in cpu.get("flags", "").split():
         yield Finding("ok", f"the CPU is x86-64: {cpu.get('model name')}")
     else:
         yield Finding("no", "the CPU is not x86-64", "kmatrix supports no other yet.")
     if "hypervisor" in cpu.get("flags", "").split():
         yield Finding("note", "this is a virtual machine, so results say little of the hardware under it")
-    if read(_SECURE_BOOT).endswith("\x01"):
+    if sysfs.read(_SECURE_BOOT).endswith("\x01"):
         yield Finding(
             "no", "Secure Boot is on, and the image is not signed", "Switch it off in the firmware."
         )
-    for finding in _tried(functools.partial(check_kexec, root), "note"):
-        yield replace(finding, text=f"{finding.text}, so `launch` cannot start a sweep from this system")
-    watchdogs = [sysfs.read(f"{path}/identity") for path in sysfs.children(str(root / "sys/class/watchdog"))]
-    if sysfs.children(str(root / "sys/class/ipmi")):
-        watchdogs.append("IPMI")
-    if watchdogs := [name for name in WATCHDOGS if name in watchdogs]:
+    if obstacle := kexec.obstacle():
+        cause, remedy = obstacle
+        yield Finding("note", f"{cause}, so `launch` cannot start a sweep from this system", remedy)
+    if watchdogs := watchdog.visible():
         yield Finding("ok", f"it has a watchdog: {', '.join(watchdogs)}")
     else:
         remedy = "Its driver may only be unloaded; the launcher tells. Without one, a hang waits for you."
         yield Finding("note", "no watchdog that kmatrix has a driver for is to be seen", remedy)
-    memory = int(sysfs.fields(str(root / "proc/meminfo")).get("MemTotal", "0").split()[0]) << 10
+    memory = int(sysfs.fields("/proc/meminfo").get("MemTotal", "0").split()[0]) << 10
     if memory < 400e6:
         yield Finding("no", f"it has {words.size(memory)} of memory", "A sweep needs about 400 MB.")

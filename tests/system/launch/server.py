@@ -13,6 +13,7 @@ import shutil
 from pathlib import Path
 
 import argcomplete
+import rich
 
 from kmatrix.host import process
 from kmatrix.host.resources import PACKAGE
@@ -50,14 +51,14 @@ LEFT_BEHIND = "step left-behind find /etc/systemd /var/lib -path '*kmatrix*' ! -
 _PRELUDE = """
 cd /root
 echo >>boots
-kmatrix() { python3 -I -c 'import sys; from kmatrix.cli.main import main; sys.exit(main())' "$@"; }
+kmatrix() { python3 -I -m kmatrix "$@"; }
 step() {
     name=$1; shift
     echo "kmatrix: step $name"
     said=$("$@" 2>&1 </dev/null)
     printf '<%s %s>\\n%s\\n</>\\n' "$name" $? "$said"
 }
-timer_runs() { python3 -I -c 'from kmatrix.launch.system import System; print(System().bmc_running())'; }
+timer_runs() { python3 -I -c 'from kmatrix.linux.watchdog import bmc_running; print(bmc_running())'; }
 off() { systemctl poweroff; }
 # As a service would, it takes its time when it is asked to stop, and notes that it was.
 serve() { trap 'echo stopped >>stops; exit' TERM; sleep 3000 & wait; }
@@ -158,7 +159,7 @@ def image_in(folder, matrix):
 def _installed(folder):
     """Compiled here, which takes an emulated Python long."""
     found = {}
-    for package in (PACKAGE, Path(argcomplete.__file__).parent):
+    for package in (PACKAGE, *(Path(library.__file__).parent for library in (argcomplete, rich))):
         copy = shutil.copytree(package, folder / package.name, ignore=shutil.ignore_patterns("__pycache__"))
         compileall.compile_dir(copy, quiet=1, invalidation_mode=py_compile.PycInvalidationMode.UNCHECKED_HASH)
         found[f"/usr/lib/python3/dist-packages/{package.name}"] = copy

@@ -7,7 +7,7 @@ import pytest
 from kmatrix.agent.machines.image import choose
 from kmatrix.linux import facts, sensors, x86
 from kmatrix.linux.errors import Stop
-from tests.unit.files import write_files
+from tests.unit.fake_root import fake_root
 
 
 def test_the_agent_refuses_to_run_outside_its_image():
@@ -51,7 +51,7 @@ def test_cpu_signatures(numbers, signature):
     )
 
 
-def test_sensors_count_packages_once_and_survive_a_wrapped_counter(tmp_path):
+def test_sensors_count_packages_once_and_survive_a_wrapped_counter(tmp_path, monkeypatch):
     def reading(degrees, throttles, energy):
         files = {
             "class/hwmon/hwmon0/name": "nvme",
@@ -64,14 +64,16 @@ def test_sensors_count_packages_once_and_survive_a_wrapped_counter(tmp_path):
         for zone, name in (("0", "package-0"), ("0:0", "core")):
             values = {"name": name, "energy_uj": energy, "max_energy_range_uj": 9_999_999}
             files |= {f"class/powercap/intel-rapl:{zone}/{file}": value for file, value in values.items()}
-        return sensors.read(str(write_files(tmp_path, files)))
+        fake_root(monkeypatch, tmp_path, {f"sys/{name}": value for name, value in files.items()})
+        return sensors.read()
 
     found = sensors.between(reading(40000, 1, 9_000_000), reading(71500, 4, 1_500_000))
     assert found == {"temperature_c": 71.5, "throttle_events": 3, "energy_j": 2.5}
 
 
-def test_a_machine_without_sensors_reports_none(tmp_path):
-    assert sensors.between(sensors.read(str(tmp_path)), sensors.read(str(tmp_path))) == {}
+def test_a_machine_without_sensors_reports_none(tmp_path, monkeypatch):
+    fake_root(monkeypatch, tmp_path)
+    assert sensors.between(sensors.read(), sensors.read()) == {}
 
 
 def test_only_a_single_copy_is_chosen():

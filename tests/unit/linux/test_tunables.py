@@ -1,4 +1,7 @@
+import pytest
+
 from kmatrix.linux.tunables import Tunables
+from tests.unit.fake_root import fake_root
 
 FILES = {
     "proc/sys/vm/swappiness": "7",
@@ -9,12 +12,17 @@ FILES = {
 }
 
 
+@pytest.fixture(autouse=True)
+def nothing_real(tmp_path, monkeypatch):
+    fake_root(monkeypatch, tmp_path)
+
+
 def tunables(root, changes):
     for name, text in FILES.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         (root / name).write_text(text + "\n")
         (root / name).chmod(0o444 if "vulnerabilities" in name else 0o644)
-    before = Tunables(str(root))
+    before = Tunables()
     for name, text in changes.items():
         mode = (root / name).stat().st_mode
         (root / name).unlink()

@@ -9,6 +9,7 @@ from kmatrix.targets import doctor
 from kmatrix.targets.stick import references
 from kmatrix.targets.stick.devices import Device, Volume
 from kmatrix.targets.stick.write import check_device
+from tests.unit.fake_root import fake_root
 from tests.unit.files import write_files
 
 STICK = Device("/dev/sdx", "disk", 8_000_000_000, 512, False, "A stick", (), ())
@@ -57,10 +58,16 @@ SPARE = Volume(
 )
 
 
+@pytest.fixture
+def root(tmp_path, monkeypatch):
+    return fake_root(monkeypatch, tmp_path)
+
+
 def naming_the_spare(root, files):
     (root / "dev/disk/by-id").mkdir(parents=True)
     (root / "dev/disk/by-id/ata-X-part1").symlink_to("../../sdx1")
-    return references.naming(write_files(root, files), [SPARE])
+    write_files(root, files)
+    return references.naming([SPARE])
 
 
 @pytest.mark.parametrize(
@@ -84,28 +91,26 @@ def naming_the_spare(root, files):
     ],
 )
 @pytest.mark.parametrize("mounts", [(), ("/data",)])
-def test_write_refuses_what_the_next_boot_looks_for_and_names_the_line(tmp_path, file, line, mounts):
-    named = naming_the_spare(tmp_path, {file: f"# {line}\n{line}\n"})
+def test_write_refuses_what_the_next_boot_looks_for_and_names_the_line(root, file, line, mounts):
+    named = naming_the_spare(root, {file: f"# {line}\n{line}\n"})
     with pytest.raises(BadInput) as caught:
         check_device(replace(STICK, children=(replace(PART, mounts=mounts),)), 1, named)
     assert str(caught.value).splitlines()[1:] == [f"  /{file}, line 2: {line}"]
 
 
-def test_lines_that_name_other_devices_or_are_overridden_do_not_count(tmp_path):
+def test_lines_that_name_other_devices_or_are_overridden_do_not_count(root):
     files = {
         "etc/fstab": "/dev/sdx10 /a ext4\nLABEL=my /b ext4\nspare /c tmpfs\nUUID= /d ext4\n\n",
         "proc/cmdline": "noresume xresume=/dev/sdx1",
         "usr/lib/systemd/system/a.mount": "What=/dev/sdx1",
         "etc/systemd/system/a.mount.d/other.conf": "What=/dev/sdy1",
     }
-    assert naming_the_spare(tmp_path, files) == []
+    assert naming_the_spare(root, files) == []
 
 
-def test_of_a_command_line_only_resume_is_shown(tmp_path):
+def test_of_a_command_line_only_resume_is_shown(root):
     files = {"etc/default/grub": 'GRUB_CMDLINE_LINUX="x=hunter2 resume=/dev/sdx1"'}
-    assert list(map(str, naming_the_spare(tmp_path, files))) == [
-        "/etc/default/grub, line 1: resume=/dev/sdx1"
-    ]
+    assert list(map(str, naming_the_spare(root, files))) == ["/etc/default/grub, line 1: resume=/dev/sdx1"]
 
 
 def test_write_refuses_a_plain_file(tmp_path, capsys):
@@ -114,15 +119,23 @@ def test_write_refuses_a_plain_file(tmp_path, capsys):
     assert "is not a disk" in capsys.readouterr().err
 
 
-def test_doctor_finds_nothing_wrong_with_a_healthy_host(tmp_path):
-    assert {finding.level for finding in doctor.sweeping(write_files(tmp_path, HEALTHY))} == {"ok"}
+def test_doctor_finds_nothing_wrong_with_a_healthy_host(root):
+    write_files(root, HEALTHY)
+    assert {finding.level for finding in doctor.sweeping()} == {"ok"}
+
+
+@pytest.mark.parametrize(("driver", "counts"), [("ipmi_si", True), ("ipmi_ssif", False)])
+def test_doctor_counts_a_controller_only_where_an_image_can_reach_it(root, driver, counts):
+    write_files(root, HEALTHY | {"sys/class/ipmi/ipmi0/device/uevent": ""})
+    (root / "sys/class/ipmi/ipmi0/device/driver").symlink_to(driver)
+    assert any("IPMI" in finding.text for finding in doctor.sweeping()) == counts
 
 
 @pytest.mark.parametrize(
     ("files", "said"),
     [
         (
-            {doctor._SECURE_BOOT: "\x06\0\0\0\x01"},
+            {doctor._SECURE_BOOT[1:]: "\x06\0\0\0\x01"},
             "cannot be swept. ok the CPU is x86-64: A CPU. no Secure Boot is on",
         ),
         ({"sys/kernel/security/lockdown": "none [integrity]"}, "note the kernel is locked down"),
@@ -130,8 +143,9 @@ def test_doctor_finds_nothing_wrong_with_a_healthy_host(tmp_path):
         ({"proc/meminfo": "MemTotal: 200000 kB"}, "no it has 204.8 MB of memory"),
     ],
 )
-def test_doctor_names_what_is_in_the_way(tmp_path, files, said):
-    findings = list(doctor.sweeping(write_files(tmp_path, HEALTHY | files)))
+def test_doctor_names_what_is_in_the_way(root, files, said):
+    write_files(root, HEALTHY | files)
+    findings = list(doctor.sweeping())
     assert said in " ".join(doctor.render({"be swept": findings}).split())
 
 

@@ -52,7 +52,7 @@ def loop(disk: str, blob: Blob, writable: bool) -> Iterator[tuple[str, bool]]:
 
 def attached_loops() -> set[str]:
     folders = sysfs.children("/sys/block", "loop")
-    return {f"/dev/{os.path.basename(folder)}" for folder in folders if os.path.exists(f"{folder}/loop")}
+    return {f"/dev/{os.path.basename(folder)}" for folder in folders if sysfs.exists(f"{folder}/loop")}
 
 
 def detach(path: str) -> None:

@@ -4,13 +4,13 @@ import contextlib
 import hashlib
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.journal import BLOCK, Journal
 from kmatrix.formats.launch import Location
+from kmatrix.linux import sysfs
 from kmatrix.targets.launch import extents
-from kmatrix.targets.launch.layout import Storage
+from kmatrix.targets.launch.storage import Storage
 
 
 def locate(journal: Journal, where: Storage) -> Location:
@@ -27,15 +27,15 @@ def fingerprint(file: int, stretches: Iterable[Blob]) -> str:
     return hashlib.sha256(repr(numbers).encode()).hexdigest()
 
 
-def prove(root: Path, journal: Journal, where: Storage, site: Location) -> None:
+def prove(journal: Journal, where: Storage, location: Location) -> None:
     """Raises unless the cells will find the whole image, on each disk that they may read it from."""
-    if site.extents:
-        with _opened(root, where, site) as copies:
+    if location.extents:
+        with _opened(where, location) as copies:
             for device, place in copies.items():
                 extents.compare(journal.descriptor, place, device)
 
 
-def reconcile(root: Path, journal: Journal, where: Storage, site: Location, areas: Iterable[Blob]) -> int:
+def reconcile(journal: Journal, where: Storage, location: Location, areas: Iterable[Blob]) -> int:
     """Make the members of a mirror agree in these areas. Tells how many blocks differed.
 
     A panic can fall between the writes to two members. The host's md knows nothing of that, and would read
@@ -45,7 +45,7 @@ def reconcile(root: Path, journal: Journal, where: Storage, site: Location, area
     if not where.array:
         return 0
     mended = 0
-    with _opened(root, where, site) as copies:
+    with _opened(where, location) as copies:
         for area in areas:
             at = area.offset
             for pieces in zip(*(place.pieces(area) for place in copies.values()), strict=True):
@@ -70,11 +70,13 @@ def _mend(file: int, at: int, read: list[bytes]) -> int:
 
 
 @contextlib.contextmanager
-def _opened(root: Path, where: Storage, site: Location) -> Iterator[dict[int, Location]]:
-    places = {name: site.on_member(m.data_offset) for name, m in where.members.items()} or {where.name: site}
+def _opened(where: Storage, location: Location) -> Iterator[dict[int, Location]]:
+    places = {name: location.on_member(m.data_offset) for name, m in where.members.items()} or {
+        where.name: location
+    }
     with contextlib.ExitStack() as stack:
         opened = {
-            stack.enter_context((root / "dev" / name).open("rb", buffering=0)).fileno(): place
+            stack.enter_context(open(sysfs.real(f"/dev/{name}"), "rb", buffering=0)).fileno(): place
             for name, place in places.items()
         }
         for device in opened:  # what is written through the array passes by a member's page cache

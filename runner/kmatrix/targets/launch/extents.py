@@ -107,10 +107,10 @@ def stretches(extents: list[Extent], size: int) -> tuple[Blob, ...]:
     return tuple(found)
 
 
-def compare(file: int, site: Location, device: int) -> None:
+def compare(file: int, location: Location, device: int) -> None:
     """Read the whole image from the device, as the cells will, and from the file."""
     at = 0
-    for offset, size in site.pieces(Blob(0, sum(extent.size for extent in site.extents))):
+    for offset, size in location.pieces(Blob(0, sum(extent.size for extent in location.extents))):
         if os.pread(device, size, offset) != os.pread(file, size, at):
             raise Failure(
                 f"the disk does not hold the image where the file system says, near byte {at}", _COPY

@@ -1,11 +1,14 @@
 """Two services around the host's absence: the last to stop before the jump, and an early one on its return.
 
 They run from a copy of this package, because the installed one may be in a folder that the boot empties,
-or be found only through the user's environment. `guard_duties` is what they do.
+or be found only through the user's environment. So all that this imports has to do with the standard
+library alone.
 """
 
+import contextlib
 import io
 import os
+import signal
 import sys
 import zipfile
 from dataclasses import dataclass
@@ -13,16 +16,25 @@ from importlib.util import cache_from_source
 from pathlib import Path
 
 from kmatrix.formats import codec
+from kmatrix.formats.blob import Blob
+from kmatrix.formats.journal import Journal
+from kmatrix.formats.records import Stopped
+from kmatrix.host.console import say
 from kmatrix.host.errors import Failure
 from kmatrix.host.resources import PACKAGE
-from kmatrix.targets.launch import units
+from kmatrix.linux import sysfs, tuning
+from kmatrix.results.ending import last_ending
+from kmatrix.results.opening import open_image
+from kmatrix.targets.launch import copies, extents, storage, units
 from kmatrix.targets.launch.system import HostSystem
+from kmatrix.targets.launch.units import on_host
 
 LAST_CHECK, RETURN = "kmatrix-jump.service", "kmatrix-return.service"
-_FOLDER = "var/lib/kmatrix"
+MOVED = "the image was moved, replaced or given shared blocks during the shutdown, so there was no jump"
+_FOLDER = "/var/lib/kmatrix"
 PROGRAM, _DEPARTURE = f"{_FOLDER}/guards.zip", f"{_FOLDER}/departure.json"
 _WANTED_BY = "basic.target"
-_MAIN = "from kmatrix.targets.launch.guard_duties import main\nmain()\n"
+_MAIN = f"from {__name__} import main\nmain()\n"
 
 
 @dataclass(frozen=True)
@@ -40,18 +52,18 @@ class Departure:
     smt_off: bool
 
 
-def check_possible(root: Path) -> None:
+def check_possible() -> None:
     if not units.can_run(_python()):
         raise Failure(f"a service could not start {_python()}", "Use a Python with a plain path.")
-    for folder in (root / units.FOLDER, root / _FOLDER):
+    for folder in (on_host(units.FOLDER), on_host(_FOLDER)):
         if not os.access(next(path for path in (folder, *folder.parents) if path.exists()), os.W_OK):
             hint = "Mount it read-write."
             raise Failure(f"{folder} is read-only, and launch keeps a service there until the return", hint)
 
 
-def install(root: Path, departure: Departure) -> None:
-    units.write(root / PROGRAM, _program())
-    units.write(root / _DEPARTURE, codec.encode(departure))
+def install(departure: Departure) -> None:
+    units.write(on_host(PROGRAM), _program())
+    units.write(on_host(_DEPARTURE), codec.encode(departure))
     text = f"""\
 # `kmatrix launch` wrote this. It removes itself when the host is back.
 [Unit]
@@ -63,9 +75,9 @@ Before={_WANTED_BY}
 [Service]
 Type=oneshot
 TimeoutStartSec=180
-ExecStart={units.program(_python())} -IS /{PROGRAM} back
+ExecStart={units.program(_python())} -IS {PROGRAM} back
 """
-    units.enable(root, RETURN, _WANTED_BY, text)
+    units.enable(RETURN, _WANTED_BY, text)
 
 
 def start_last_check(system: HostSystem, image: str) -> None:
@@ -75,22 +87,22 @@ def start_last_check(system: HostSystem, image: str) -> None:
         "DefaultDependencies=no",
         "Conflicts=shutdown.target",
         "Before=shutdown.target sysinit.target local-fs.target",
-        f"RequiresMountsFor={' '.join(map(units.quoted, (image, _python(), f'/{PROGRAM}')))}",
+        f"RequiresMountsFor={' '.join(map(units.quoted, (image, _python(), PROGRAM)))}",
         "Type=oneshot",
         "RemainAfterExit=yes",
         "TimeoutStopSec=300",
-        f"ExecStop={units.quoted(_python())} -IS /{PROGRAM} check",
+        f"ExecStop={units.quoted(_python())} -IS {PROGRAM} check",
     ]
     # Starting it proves that it can run, which is too late to learn when it stops.
-    system.start_service(LAST_CHECK, properties, [_python(), "-IS", f"/{PROGRAM}", "check"])
+    system.start_service(LAST_CHECK, properties, [_python(), "-IS", PROGRAM, "check"])
 
 
-def read(root: Path) -> Departure:
-    return codec.decode(Departure, (root / _DEPARTURE).read_bytes())
+def _departure() -> Departure:
+    return codec.decode(Departure, on_host(_DEPARTURE).read_bytes())
 
 
-def remove(root: Path) -> None:
-    units.remove([*units.paths(root, RETURN, _WANTED_BY), root / _DEPARTURE, root / PROGRAM])
+def remove() -> None:
+    units.remove([*units.paths(RETURN, _WANTED_BY), on_host(_DEPARTURE), on_host(PROGRAM)])
 
 
 def _python() -> str:
@@ -109,3 +121,73 @@ def _program() -> bytes:
             if os.path.exists(compiled := cache_from_source(str(source))):
                 file.write(compiled, name.with_suffix(".pyc"))
     return archive.getvalue()
+
+
+def check(system: HostSystem) -> None:
+    """Blocks that a file has given up still hold its bytes, so the launcher cannot tell.
+
+    Without a loaded kernel, systemd reboots.
+    """
+    try:
+        departure = _departure()
+        with open(departure.image, "rb") as file:
+            journal = Journal(file.fileno())
+            size = journal.start + journal.size
+            place = copies.fingerprint(file.fileno(), extents.stretches(extents.read(file.fileno()), size))
+        if place != departure.place:
+            raise Failure("its inode or its extents differ")
+    except BaseException as error:
+        system.unload()
+        _record_refusal()
+        raise Failure(f"{MOVED}: {error}") from None
+
+
+def _record_refusal() -> None:
+    departure = _departure()
+    with contextlib.suppress(Failure, OSError), open_image(Path(departure.image), write=True) as journal:
+        if (ending := last_ending(journal)) and ending.token == departure.token:
+            journal.append(Stopped(MOVED))
+
+
+def back(system: HostSystem) -> None:
+    departure = _departure()
+    try:
+        if departure.smt_off:
+            tuning.put_to_sleep({tuning.SMT: "off"})
+        if departure.stop_timer:
+            _stop_timer(system)
+        _reconcile(Path(departure.image))
+    finally:
+        remove()
+
+
+def _stop_timer(system: HostSystem) -> None:
+    """A management controller may count on through a reset."""
+    system.reach_bmc()
+    # The host's own driver stops it when it loads, so one that runs even so is the host's.
+    if not sysfs.exists("/sys/module/ipmi_watchdog/initstate"):
+        system.set_bmc(0)
+
+
+def _reconcile(image: Path) -> None:
+    """The journal alone, since the boot waits for this. The next launch does the rest, or all of it."""
+    try:
+        with open_image(image, write=True) as journal:
+            where = storage.of_image(journal.descriptor)
+            area = Blob(journal.start, journal.size)
+            if count := copies.reconcile(journal, where, copies.locate(journal, where), [area]):
+                say(f"Mended {count} blocks of the journal in which the members of {where.name} differed")
+    except Failure as failure:
+        say(f"Leaving {image} as it is: {failure}")
+
+
+def main() -> None:
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if not (duty := {"check": check, "back": back}.get(sys.argv[-1])):
+        say("Say check or back.")
+        sys.exit(2)
+    try:
+        duty(HostSystem())
+    except (Failure, OSError) as failure:
+        say(str(failure))
+        sys.exit(1)

@@ -4,35 +4,33 @@ import contextlib
 import os
 import time
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from kmatrix.formats import words
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.journal import BLOCK, Journal, boot_size
 from kmatrix.formats.launch import LAUNCHED_PARAMETERS, LaunchInfo, Location, Proof
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import Facts, Launched, Stopped
-from kmatrix.host.console import confirm, printable, say
+from kmatrix.host.console import confirm, say
 from kmatrix.host.errors import BadInput, Failure
-from kmatrix.linux import sysfs
+from kmatrix.linux import kexec, sysfs, tuning, watchdog
 from kmatrix.linux.drivers import ipmi_parameters
 from kmatrix.results import amend
-from kmatrix.results.ending import last_ending
+from kmatrix.results.ending import Ending, last_ending
 from kmatrix.results.opening import MAKE_ROOM, open_image
 from kmatrix.targets.launch import (
-    checks,
     copies,
-    cpus,
     extents,
     guards,
-    layout,
-    old_images,
-    required,
-    resume_order,
+    host_checks,
+    resume_service,
+    storage,
+    sweep_checks,
     tmpfiles,
 )
-from kmatrix.targets.launch.limits import Limits
+from kmatrix.targets.launch.order import Limits, Order
 from kmatrix.targets.launch.system import HostSystem
 
 # systemd gives a shutdown 30 minutes before it forces it.
@@ -40,108 +38,106 @@ JUMP_GUARD = 35 * 60
 
 
 @dataclass(frozen=True)
+class LastLaunch:
+    """`ending` is None if there was none. `resume_due` is whether the host is still going to resume it."""
+
+    ending: Ending | None
+    resume_due: bool
+
+
+@dataclass(frozen=True)
 class Survey:
     """`holes` are what a file lacks of being fully written. `parameters` are inherited from the host."""
 
     position: Position
-    layout: layout.Storage
+    storage: storage.Storage
     holes: list[Blob]
     facts: Facts
     parameters: tuple[str, ...]
     watchdogs: list[str]
+    limits: Limits
 
 
 def launch(
-    system: HostSystem, image: Path, limits: Limits, *, host: str | None, confirmed: bool, dry_run: bool
-) -> None:
-    checks.check_host(system)
+    system: HostSystem,
+    image: Path,
+    limits: Limits,
+    *,
+    host: str | None,
+    confirmed: bool,
+    dry_run: bool,
+    show: Callable[[LastLaunch | Survey], object] = lambda found: None,
+) -> Survey | None:
+    """Returns what was launched, or in a dry run would be. None if no boot is left to run.
+
+    `show` gets each finding at once, since a refusal, the question or the shutdown may follow it.
+    """
+    host_checks.check_host(system)
     with open_image(image, write=not dry_run) as journal:
-        if ending := last_ending(journal):
-            print(printable(f"The last launch ended thus: {ending.reason}."), flush=True)
-        if dry_run and resume_order.placed(system.root):
-            print("An automatic resume is due. `kmatrix launch --cancel` calls it off.")
+        show(LastLaunch(last_ending(journal), resume_due=dry_run and resume_service.placed()))
         if not journal.replay().next_boot():
-            print("No boot is left to run. `kmatrix report` tells the results, and `extend` adds rounds.")
-            return
+            return None
         amend.check_assignment(journal, host)
         found = survey(system, image, journal, limits)
-        checks.check_resets(found.position, limits)
+        sweep_checks.check_resets(found.position, limits)
         if limits.resumes:
-            resume_order.check_possible(system)
-        print(printable(describe(found, limits)), flush=True)
+            resume_service.check_possible(system)
+        show(found)
         if dry_run:
-            return
+            return found
         if not confirmed:
             confirm("stop every service on this machine and start the sweep")
             found = survey(system, image, journal, limits)
-        resume_order.cancel(system)
+        resume_service.cancel(system)
         if host:
             amend.assign(journal, host)
-        go(system, image, journal, found, limits)
+        go(system, image, journal, found)
+        return found
 
 
 def survey(system: HostSystem, image: Path, journal: Journal, limits: Limits) -> Survey:
     """Raises unless all is fit for a launch."""
-    checks.check_host(system)
+    host_checks.check_host(system)
     position, file, running = journal.replay(), journal.descriptor, system.facts()
     if limits.deadline and limits.deadline <= time.time():
         raise Failure("the deadline has passed")
-    if rule := tmpfiles.remover(system.root, image):
+    if rule := tmpfiles.remover(image):
         hint = "Move it to a folder that lasts, such as /var/tmp or /srv."
         raise BadInput(f"{image} would be deleted with its results when the host is back, by {rule}", hint)
-    where = layout.of_image(system.root, file)
-    required.check(system.root, system.volumes(), "" if where.file_system else f"/dev/{where.name}")
-    guards.check_possible(system.root)
+    where = storage.of_image(file)
+    host_checks.check_next_boot(system.volumes(), "" if where.file_system else f"/dev/{where.name}")
+    guards.check_possible()
     size = journal.start + journal.size
     holes = extents.gaps(extents.read(file), size) if where.file_system else []
     extents.check_room(file, holes)
     if journal.size - journal.end < boot_size(position.plan.workloads):
         raise Failure("the image's results partition is full", MAKE_ROOM)
-    checks.check_reach(position, where)
-    old_images.check(journal, position, where)
-    checks.check_cpu(system.root, position, running)
-    seen = checks.watchdogs(system)
+    sweep_checks.check_reach(position, where)
+    sweep_checks.check_old_image(journal, position, where)
+    sweep_checks.check_cpu(position, running)
+    seen = watchdog.visible(lambda: system.bmc_running() is not None)
     if not limits.without_watchdog:
-        checks.check_guarded(position, seen)
-    return Survey(position, where, holes, running, checks.inherited_parameters(running.cmdline), seen)
+        sweep_checks.check_guarded(position, seen)
+    parameters = host_checks.inherited_parameters(running.cmdline)
+    return Survey(position, where, holes, running, parameters, seen, limits)
 
 
-def describe(found: Survey, limits: Limits) -> str:
-    position, unwritten = found.position, sum(hole.size for hole in found.holes)
-    offline = found.facts.cpus_present - found.facts.cpus_online
-    times, pause = f"{limits.resumes} at most", words.duration(limits.pause)
-    rows = {
-        "image": found.layout.describe(),
-        "first": f"{words.size(unwritten)} of holes in it are written out" if unwritten else "",
-        "boots": "one, as a rehearsal" if limits.rehearsal else f"{position.remaining} of {position.total}",
-        "inherits": " ".join(found.parameters),
-        "CPUs": f"{offline} that are offline are woken for the jump" if offline > 0 else "",
-        "watchdog": ", ".join(found.watchdogs) or "none: a hung kernel stays hung until you reset it",
-        "deadline": time.strftime("%F %T %Z", time.localtime(limits.deadline)) if limits.deadline else "none",
-        "resumes": f"{times}, each after {pause} in which `kmatrix launch --cancel` prevents it"
-        if limits.resumes
-        else "by hand: a panic, or a cell that needs a reset, ends this launch",
-    }
-    heading = "The host stops its services, and is off the network until it reboots into its own system."
-    return "\n".join([heading, *(f"  {name:10}{text}" for name, text in rows.items() if text)])
-
-
-def go(system: HostSystem, image: Path, journal: Journal, found: Survey, limits: Limits) -> None:
+def go(system: HostSystem, image: Path, journal: Journal, found: Survey) -> None:
     """Returns once the shutdown has begun. If it raises, the host is as it was."""
-    launcher = journal.plan.launcher
+    launcher, limits = journal.plan.launcher, found.limits
     assert launcher
     kernel = _read(journal, launcher.kernel)
     initrd = b"".join(_read(journal, part) for part in launcher.initrd)
     extents.fill(journal.descriptor, found.holes)
-    site = copies.locate(journal, found.layout)
-    copies.reconcile(system.root, journal, found.layout, site, _writable(journal))
+    location = copies.locate(journal, found.storage)
+    copies.reconcile(journal, found.storage, location, _writable(journal))
     journal.replay()
     launched, mark = Launched(os.urandom(16).hex(), time.time()), Blob(journal.start + journal.end, BLOCK)
     journal.append(launched)
     with contextlib.ExitStack() as undo:
         undo.callback(journal.append, Stopped("the launch was called off before the jump"))
-        copies.prove(system.root, journal, found.layout, site)
-        launch_info = _launch_info(system, journal, found, limits, site, mark)
+        copies.prove(journal, found.storage, location)
+        launch_info = _launch_info(journal, found, location, mark)
         # Of two consoles of a kind the kernel takes the first, and of two other parameters the last.
         parameters = [
             *launch_info.parameters,
@@ -152,21 +148,21 @@ def go(system: HostSystem, image: Path, journal: Journal, found: Survey, limits:
         ]
         undo.callback(system.unload)
         system.load(
-            kernel, launch_info.as_archive() + initrd, " ".join([*parameters, *system.acpi_parameters()])
+            kernel, launch_info.as_archive() + initrd, " ".join([*parameters, *kexec.acpi_parameters()])
         )
-        undo.callback(resume_order.remove, system.root)
-        name = str(resume_order.lasting_name(system.root, image))
+        undo.callback(resume_service.remove)
+        name = str(resume_service.lasting_name(image))
         if limits.resumes:
-            resume_order.place(system.root, resume_order.Order(name, launched.token, limits))
+            resume_service.place(Order(name, launched.token, limits))
         else:
-            resume_order.remove(system.root)
+            resume_service.remove()
         # A timer that runs already belongs to the host, which would stop it.
         timer_is_ours = "IPMI" in found.watchdogs and not system.bmc_running()
-        place = copies.fingerprint(journal.descriptor, site.extents) if found.layout.file_system else ""
-        asleep = cpus.asleep(system.root)
-        undo.callback(guards.remove, system.root)
-        smt_off = cpus.smt_switch(system.root) in asleep
-        guards.install(system.root, guards.Departure(name, launched.token, place, timer_is_ours, smt_off))
+        place = copies.fingerprint(journal.descriptor, location.extents) if found.storage.file_system else ""
+        asleep = tuning.cpus_asleep()
+        undo.callback(guards.remove)
+        smt_off = tuning.SMT in asleep
+        guards.install(guards.Departure(name, launched.token, place, timer_is_ours, smt_off))
         if place:
             undo.callback(system.stop_service, guards.LAST_CHECK)
             guards.start_last_check(system, name)
@@ -174,8 +170,8 @@ def go(system: HostSystem, image: Path, journal: Journal, found: Survey, limits:
         if timer_is_ours and "ipmi_watchdog" not in launcher.lacks:
             undo.callback(system.set_bmc, 0)
             system.set_bmc(JUMP_GUARD)
-        undo.callback(cpus.restore, asleep)
-        system.wake_cpus()
+        undo.callback(tuning.put_to_sleep, asleep)
+        tuning.wake_cpus()
         say("Shutting down into the sweep")
         system.leave()
         undo.pop_all()
@@ -192,20 +188,19 @@ def _writable(journal: Journal) -> tuple[Blob, ...]:
     return tuple(filter(None, (journal.plan.scratch, Blob(journal.start, journal.size))))
 
 
-def _launch_info(
-    system: HostSystem, journal: Journal, found: Survey, limits: Limits, site: Location, mark: Blob
-) -> LaunchInfo:
+def _launch_info(journal: Journal, found: Survey, location: Location, mark: Blob) -> LaunchInfo:
     file, size, writable = journal.descriptor, journal.start + journal.size, _writable(journal)
-    # An image's own command lines have them from `Plan.agent` 1 on.
-    watchdog = () if journal.plan.agent else ipmi_parameters(journal.plan.settings)
+    limits = found.limits
+    # An image's own command lines have these from `Plan.agent` 1 on.
+    timer = () if journal.plan.agent else ipmi_parameters(journal.plan.settings)
     # The battery clock may run in local time, or have drifted.
-    battery = sysfs.read(f"{system.root}/sys/class/rtc/rtc0/since_epoch")
+    battery = sysfs.read("/sys/class/rtc/rtc0/since_epoch")
     skew = int(battery) - time.time() if battery else 0
     return LaunchInfo(
-        site,
+        location,
         mark=Proof((mark,), Location(size).digest(file, [mark])),
         writable=Proof(writable, Location(size).digest(file, writable)),
-        parameters=(*found.parameters, *watchdog),
+        parameters=(*found.parameters, *timer),
         deadline=limits.deadline and limits.deadline + skew,
         rehearsal=limits.rehearsal,
         without_watchdog=limits.without_watchdog,

@@ -8,6 +8,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from kmatrix.linux import sysfs
+
 # The first that has a file's name counts.
 _FOLDERS = ("etc", "run", "usr/local/lib", "usr/lib", "lib")
 _SPECIFIERS = {
@@ -38,12 +40,12 @@ class _Rule:
         return len(path.parts) == len(parts) and all(map(fnmatch.fnmatchcase, path.parts, parts))
 
 
-def remover(root: Path, path: Path) -> str:
+def remover(path: Path) -> str:
     """The rule that would remove `path`, with its file. Empty if there is none."""
     real = path.resolve()
     if real.is_block_device():
         return ""
-    rules = list(_rules(root))
+    rules = list(_rules())
     spared = any(rule.kind == "x" and any(map(rule.matches, (real, *real.parents))) for rule in rules)
     for rule in rules:
         itself, above = rule.matches(real), any(map(rule.matches, real.parents))
@@ -53,10 +55,12 @@ def remover(root: Path, path: Path) -> str:
     return ""
 
 
-def _rules(root: Path) -> Iterator[_Rule]:
-    files = {p.name: p for folder in reversed(_FOLDERS) for p in root.glob(f"{folder}/tmpfiles.d/*.conf")}
+def _rules() -> Iterator[_Rule]:
+    found = (path for folder in reversed(_FOLDERS) for path in sysfs.matching(f"/{folder}/tmpfiles.d/*.conf"))
+    files = {os.path.basename(path): path for path in found}
     made = set()
-    for _, file in sorted(files.items()):
+    for _, name in sorted(files.items()):
+        file = Path(sysfs.real(name))
         for line in file.read_text(errors="replace").splitlines() if file.is_file() else ():
             try:
                 kind, path, _, _, _, age = (*shlex.split(line, comments=True), "-", "-", "-", "-")[:6]
@@ -70,8 +74,8 @@ def _rules(root: Path) -> Iterator[_Rule]:
                     continue
                 made.add(pattern)
             if len(kind) == 1 and pattern.startswith("/"):
-                real = Path(os.path.realpath(root / pattern.lstrip("/")))
-                yield _Rule(f"/{file.relative_to(root)}", " ".join(line.split()), kind, real, age)
+                real = Path(os.path.realpath(sysfs.real(pattern)))
+                yield _Rule(name, " ".join(line.split()), kind, real, age)
 
 
 def _seconds(age: str) -> float:

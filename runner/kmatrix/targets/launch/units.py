@@ -6,18 +6,23 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from kmatrix.host import files
+from kmatrix.linux import sysfs
 
-FOLDER = "etc/systemd/system"
+FOLDER = "/etc/systemd/system"
 
 
-def paths(root: Path, name: str, target: str) -> tuple[Path, Path]:
+def on_host(path: str) -> Path:
+    return Path(sysfs.real(path))
+
+
+def paths(name: str, target: str) -> tuple[Path, Path]:
     """The link by which `target` wants the unit, and the unit."""
-    return root / FOLDER / f"{target}.wants" / name, root / FOLDER / name
+    return on_host(f"{FOLDER}/{target}.wants/{name}"), on_host(f"{FOLDER}/{name}")
 
 
-def enable(root: Path, name: str, target: str, text: str) -> None:
+def enable(name: str, target: str, text: str) -> None:
     """For the next boot. Durable once it returns."""
-    link, unit = paths(root, name, target)
+    link, unit = paths(name, target)
     write(unit, text.encode())
     link.parent.mkdir(exist_ok=True)
     if not link.is_symlink():

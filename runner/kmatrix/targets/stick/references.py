@@ -1,5 +1,6 @@
 """The lines of a host's configuration that name a block device, which its next boot will then look for."""
 
+import glob
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -7,23 +8,24 @@ from pathlib import Path
 
 from kmatrix.formats import secrets
 from kmatrix.host.errors import BadInput
+from kmatrix.linux import sysfs
 from kmatrix.targets.stick.devices import TAGS, Volume
 
 # The first that has a unit's name counts. The last holds the mounts that a partition's GPT type asks for.
 _UNIT_FOLDERS = (
-    *(f"{top}/systemd/system" for top in ("etc", "run", "usr/local/lib", "usr/lib", "lib")),
-    "run/systemd/generator.late",
+    *(f"/{top}/systemd/system" for top in ("etc", "run", "usr/local/lib", "usr/lib", "lib")),
+    "/run/systemd/generator.late",
 )
 # The running kernel's command line, and where those of later boots come from.
 _RESUME_FILES = (
-    "proc/cmdline",
-    "etc/kernel/cmdline",
-    "etc/default/grub",
-    "etc/default/grub.d/*.cfg",
-    "etc/initramfs-tools/initramfs.conf",
-    "etc/initramfs-tools/conf.d/*",
-    "etc/dracut.conf.d/*.conf",
-    "boot/loader/entries/*.conf",
+    "/proc/cmdline",
+    "/etc/kernel/cmdline",
+    "/etc/default/grub",
+    "/etc/default/grub.d/*.cfg",
+    "/etc/initramfs-tools/initramfs.conf",
+    "/etc/initramfs-tools/conf.d/*",
+    "/etc/dracut.conf.d/*.conf",
+    "/boot/loader/entries/*.conf",
 )
 _RESUME = re.compile(r"""(?<![\w.-])(?:resume|RESUME)=["']?((?:\w+=)"[^"\s]+"|[^\s"']+)""")
 
@@ -46,20 +48,20 @@ class Reference:
     def __str__(self) -> str:
         return f"{self.place}: {secrets.masked(self.text)}"
 
-    def names(self, root: Path, volume: Volume) -> bool:
+    def names(self, volume: Volume) -> bool:
         tag, _, value = self.source.partition("=")
         if tag in TAGS:
             value, own = value.strip("\"'"), volume.tags.get(tag)
             return own is not None and (own.lower() == value.lower() if "UUID" in tag else own == value)
         path = f"/dev/disk/by-id/{value}" if tag == "ID" else self.source
         if path.startswith("/"):
-            return (root / path.lstrip("/")).resolve() == (root / volume.path.lstrip("/")).resolve()
+            return sysfs.resolve(path) == sysfs.resolve(volume.path)
         return self.source == volume.number
 
 
-def naming(root: Path, volumes: Sequence[Volume]) -> list[Reference]:
-    found = [*mounts(root), *encrypted(root), *_key_devices(root), *_resumes(root)]
-    return [reference for reference in found if any(reference.names(root, volume) for volume in volumes)]
+def naming(volumes: Sequence[Volume]) -> list[Reference]:
+    found = [*mounts(), *encrypted(), *_key_devices(), *_resumes()]
+    return [reference for reference in found if any(reference.names(volume) for volume in volumes)]
 
 
 def refuse(device: str, named: Sequence[Reference]) -> None:
@@ -72,9 +74,9 @@ def refuse(device: str, named: Sequence[Reference]) -> None:
         )
 
 
-def mounts(root: Path) -> Iterator[Reference]:
+def mounts() -> Iterator[Reference]:
     """Swap is among them."""
-    for place, text, fields in _table(root, "etc/fstab"):
+    for place, text, fields in _table("/etc/fstab"):
         source, _, kind, listed = (*fields, "auto", "auto")[:4]
         options = tuple(listed.split(","))
         needed = {"noauto", "nofail", "_netdev", "x-systemd.automount"}.isdisjoint(options)
@@ -83,70 +85,69 @@ def mounts(root: Path) -> Iterator[Reference]:
             name, _, value = option.partition("=")
             if name in ("device", "logdev", "rtdev", "journal_path", "x-systemd.requires"):
                 yield Reference(place, text, value)
-    yield from _units(root)
+    yield from _units()
 
 
-def encrypted(root: Path) -> Iterator[Reference]:
+def encrypted() -> Iterator[Reference]:
     """`needed` here is whether the boot waits for a passphrase, if the volume has one."""
-    for place, text, fields in _table(root, "etc/crypttab"):
+    for place, text, fields in _table("/etc/crypttab"):
         _, source, key, listed = (*fields, "none", "none")[:4]
         asks = key in ("none", "-") and not re.search(r"noauto|nofail|keyscript|tpm2|_netdev", listed)
         yield Reference(place, text, source, needed=asks)
 
 
-def _key_devices(root: Path) -> Iterator[Reference]:
+def _key_devices() -> Iterator[Reference]:
     """A key or a header may be a device, or a file on one, as in `/key:LABEL=keys`."""
-    for place, text, fields in _table(root, "etc/crypttab"):
+    for place, text, fields in _table("/etc/crypttab"):
         for word in re.split(r"[ ,]", " ".join(fields[2:])):
             for source in dict.fromkeys([word, *word.removeprefix("header=").split(":")]):
                 yield Reference(place, text, source)
 
 
-def _resumes(root: Path) -> Iterator[Reference]:
-    for path in (path for pattern in _RESUME_FILES for path in sorted(root.glob(pattern))):
-        for place, line in _lines(root, path):
+def _resumes() -> Iterator[Reference]:
+    for path in (path for pattern in _RESUME_FILES for path in sorted(sysfs.matching(pattern))):
+        for place, line in _lines(path):
             # The rest of a command line is not shown, since it may hold secrets.
             yield from (Reference(place, found[0], found[1]) for found in _RESUME.finditer(line))
 
 
-def _units(root: Path) -> Iterator[Reference]:
-    folders = [root / folder for folder in _UNIT_FOLDERS]
-    units = {
-        path.name: path
-        for folder in reversed(folders)
-        for path in (*folder.glob("*.mount"), *folder.glob("*.swap"))
-    }
-    required = {link.name for folder in folders for link in folder.glob("*.target.requires/*")}
+def _units() -> Iterator[Reference]:
+    units = _by_name("*.mount") | _by_name("*.swap")
+    required = _by_name("*.target.requires/*")
     for name, unit in sorted(units.items()):
-        drop_ins = {
-            path.name: path for folder in reversed(folders) for path in folder.glob(f"{name}.d/*.conf")
-        }
+        drop_ins = _by_name(f"{glob.escape(name)}.d/*.conf")
         settings = {
             line.partition("=")[0].strip(): (place, line, line.partition("=")[2].strip())
             for path in (unit, *(drop_ins[file] for file in sorted(drop_ins)))
-            for place, line in _lines(root, path)
+            for place, line in _lines(path)
         }
         if "What" in settings:
             place, line, source = settings["What"]
             kind = settings["Type"][2] if "Type" in settings else "auto"
             options = tuple(settings["Options"][2].split(",")) if "Options" in settings else ()
-            kind = "swap" if unit.suffix == ".swap" else kind
+            kind = "swap" if name.endswith(".swap") else kind
             yield Reference(place, line, source.replace("%%", "%"), kind, options, name in required)
 
 
-def _table(root: Path, name: str) -> Iterator[tuple[str, str, list[str]]]:
-    for place, line in _lines(root, root / name):
+def _by_name(pattern: str) -> dict[str, str]:
+    """The paths that match in systemd's folders."""
+    found = (path for folder in reversed(_UNIT_FOLDERS) for path in sysfs.matching(f"{folder}/{pattern}"))
+    return {Path(path).name: path for path in found}
+
+
+def _table(name: str) -> Iterator[tuple[str, str, list[str]]]:
+    for place, line in _lines(name):
         fields = [re.sub(r"\\([0-3][0-7]{2})", lambda code: chr(int(code[1], 8)), f) for f in line.split()]
         if len(fields) > 1:
             yield place, " ".join(line.split()), fields
 
 
-def _lines(root: Path, path: Path) -> Iterator[tuple[str, str]]:
+def _lines(path: str) -> Iterator[tuple[str, str]]:
     """Each with its place, but for comments."""
     try:
-        text = path.read_text(errors="replace")
+        text = Path(sysfs.real(path)).read_text(errors="replace")
     except OSError:
         return
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
         if line and not line.startswith(("#", ";")):
-            yield f"/{path.relative_to(root)}, line {number}", line
+            yield f"{path}, line {number}", line

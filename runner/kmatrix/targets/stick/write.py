@@ -19,14 +19,17 @@ from kmatrix.targets.stick import devices, references
 _CHUNK = 4 * MEGABYTE
 
 
-def write_image(image: Path, target: Path, *, host: str | None, confirmed: bool, discard: bool) -> None:
+def write_image(
+    image: Path, target: Path, *, host: str | None, confirmed: bool, discard: bool
+) -> devices.Device:
+    """Returns the device as it was found, once it holds a verified copy."""
     if not target.is_block_device():
         raise BadInput(f"{target} is not a disk", "`lsblk` lists them. To copy an image to a file, use cp.")
     with open_image(image) as journal:
         amend.check_assignment(journal, host)
         check_unswept(journal, image)
         size, device = journal.start + journal.size, devices.inspect(target)
-        check_device(device, size, references.naming(Path("/"), devices.volumes(target)))
+        check_device(device, size, references.naming(devices.volumes(target)))
         with _exclusively(target) as disk:
             if not discard:
                 _check_results(target)
@@ -45,6 +48,7 @@ def write_image(image: Path, target: Path, *, host: str | None, confirmed: bool,
         else "Boot it with Secure Boot off"
     )
     say(f"{target} is written and verified. {start}.")
+    return device
 
 
 def check_unswept(journal: Journal, image: Path) -> None:

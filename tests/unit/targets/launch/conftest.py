@@ -1,26 +1,25 @@
 import pytest
 
 from kmatrix.host import process
-from kmatrix.linux import tuning
-from kmatrix.targets.launch import bmc, system
+from kmatrix.linux import kexec, watchdog
+from tests.unit.fake_root import fake_root
 from tests.unit.targets.launch.fake_host import FakeHost
 
 
 @pytest.fixture(autouse=True)
-def nothing_real(monkeypatch):
+def nothing_real(tmp_path, monkeypatch):
     """No test here can load a kernel, start a program, talk to a controller or look at the real /."""
 
     def forbidden(*arguments, **options):
         raise AssertionError("a unit test tried to touch the real system")
 
     for owner, name in (
-        (system, "_kexec_file_load"),
+        (kexec, "_kexec_file_load"),
         (process, "start"),
-        (bmc, "_ask"),
-        (tuning, "wake_cpus"),
+        (watchdog, "_ask_bmc"),
     ):
         monkeypatch.setattr(owner, name, forbidden)
-    monkeypatch.setattr(system.HostSystem, "root", property(forbidden))
+    fake_root(monkeypatch, tmp_path / "root")
 
 
 @pytest.fixture

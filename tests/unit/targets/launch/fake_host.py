@@ -6,6 +6,7 @@ import zlib
 
 import pytest
 
+from kmatrix.cli.launch import show
 from kmatrix.formats import codec
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.journal import PARTITION_TYPE, Journal, frame
@@ -14,8 +15,8 @@ from kmatrix.formats.plan import BootFiles
 from kmatrix.formats.records import Facts
 from kmatrix.host.errors import Failure
 from kmatrix.initramfs import newc
-from kmatrix.targets.launch import cpus, extents, guards
-from kmatrix.targets.launch.limits import Limits
+from kmatrix.targets.launch import extents, guards
+from kmatrix.targets.launch.order import Limits
 from kmatrix.targets.launch.start import launch
 from kmatrix.targets.stick.devices import Volume
 from tests.md_superblock import DATA_OFFSET, superblock
@@ -45,7 +46,7 @@ def bzimage(release):
 
 
 class FakeHost:
-    """Stands for `launch.system.System`. `deeds` are what was done to it, in order."""
+    """Stands for `HostSystem`. `deeds` are what was done to it, in order."""
 
     def __init__(self, folder, monkeypatch):
         self.root, self.image = folder / "root", folder / "root/srv/sweep.img"
@@ -58,6 +59,7 @@ class FakeHost:
         for name in ("fsync", "fdatasync"):
             monkeypatch.setattr(os, name, self._sync)
         self.write({"proc/self/mountinfo": MOUNTS, "sys/kernel/kexec_loaded": 0, "run/systemd/system/x": ""})
+        self.write({"sys/firmware/efi/systab": "ACPI20=0x7f"})
         self._open_files_are_on(28)
         self.link("sys/class/ipmi/ipmi0/device/driver", "sys/bus/platform/drivers/ipmi_si")
         self.link(f"{SATA}/driver", "sys/bus/pci/drivers/ahci")
@@ -126,7 +128,9 @@ class FakeHost:
         self.mirror()
 
     def launch(self, *, host=None, confirmed=True, dry_run=False, **limits):
-        launch(self, self.image, Limits(**limits), host=host, confirmed=confirmed, dry_run=dry_run)
+        return launch(
+            self, self.image, Limits(**limits), host=host, confirmed=confirmed, dry_run=dry_run, show=show
+        )
 
     def record(self, *records):
         with self.image.open("r+b") as file:
@@ -150,9 +154,6 @@ class FakeHost:
     def facts(self):
         return self.running
 
-    def acpi_parameters(self):
-        return ["acpi_rsdp=0x7f"]
-
     def volumes(self):
         return self.disks
 
@@ -168,7 +169,7 @@ class FakeHost:
     def set_bmc(self, seconds):
         self._do("arm" if seconds else "disarm")
 
-    def can_import(self, module):
+    def can_start(self, command):
         return True
 
     def start_service(self, name, properties, command):
@@ -176,10 +177,6 @@ class FakeHost:
 
     def stop_service(self, name):
         self._do("unwatch" if name == guards.LAST_CHECK else "stop")
-
-    def wake_cpus(self):
-        for path, word in cpus.asleep(self.root).items():
-            path.write_text("on" if word == "off" else "1")
 
     def load(self, kernel, initrd, cmdline):
         self._do("load")

@@ -3,7 +3,7 @@
 import pytest
 
 from kmatrix.host.errors import BadInput
-from kmatrix.targets.launch import required, resume_order
+from kmatrix.targets.launch import host_checks, resume_service
 from kmatrix.targets.stick.devices import Volume
 from tests.unit.targets.launch.fake_host import refused
 
@@ -58,7 +58,7 @@ def test_what_a_boot_goes_on_without(host):
 
 
 def test_a_resume_that_the_boot_would_delete(host, monkeypatch):
-    monkeypatch.setattr(resume_order, "PACKAGE", host.root / "tmp/venv/kmatrix")
+    monkeypatch.setattr(resume_service, "PACKAGE", host.root / "tmp/venv/kmatrix")
     host.write({TMPFILES: "D /tmp"})
     assert "Install kmatrix in a folder that lasts" in refused(host, resumes=1)
 
@@ -72,7 +72,7 @@ def test_a_closed_volume_that_asks_for_its_passphrase(host):
 def test_an_image_on_a_partition_that_the_boot_would_make_swap_of(host):
     host.write({"etc/crypttab": "swap PARTUUID=7-02 /dev/urandom swap"})
     with pytest.raises(BadInput, match="/etc/crypttab, line 1"):
-        required.check(host.root, VOLUMES, "/dev/sda2")
+        host_checks.check_next_boot(VOLUMES, "/dev/sda2")
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,9 @@
 """A launch that is allowed: what it does, in which order, and what it takes back if it fails."""
 
 import argparse
+import shlex
+import subprocess
+import sys
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -8,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from kmatrix.cli.launch import duration
+from kmatrix.cli.main import main
 from kmatrix.formats.records import Attempt, Progress, Started, Stopped
 from kmatrix.host.errors import Failure
 from kmatrix.results.opening import load_history
-from kmatrix.targets.launch import guard_duties, resume_order
+from kmatrix.targets.launch import guards, resume_service
 from kmatrix.targets.launch.extents import Extent
-from kmatrix.targets.launch.limits import Limits
+from kmatrix.targets.launch.order import Limits, Order, decode, encode
 from kmatrix.targets.launch.resume import resume
 from tests.md_superblock import UUID
 from tests.unit.targets.launch.fake_host import ARRAY, SIZE, left_behind
@@ -25,17 +29,20 @@ def come_back(host, *records, sleep=lambda seconds: None):
     """Whether the host launched again."""
     host.record(*records)
     if "departure.json" in left_behind(host):
-        guard_duties.back(host)
+        guards.back(host)
     host.deeds.clear()
-    resume(host, sleep)
-    return "leave" in host.deeds
+    launched = resume(host, sleep) is not None
+    assert launched == ("leave" in host.deeds)
+    return launched
 
 
 def test_a_dry_run_tells_and_changes_nothing(host, capsys):
     before, host.extents = host.image.read_bytes(), []
-    host.launch(dry_run=True, resumes=4)
+    found = host.launch(dry_run=True, resumes=4)
+    assert (found.storage.name, found.watchdogs, found.position.remaining) == ("md0", ["IPMI"], 4)
     said = capsys.readouterr().out
-    assert "RAID1 of sda1 and sdb1" in said and "4.2 MB of holes" in said and "4 at most" in said
+    assert "\n  image     a file on ext4 on /dev/md0, RAID1 of sda1 and sdb1\n  first     4.2 MB" in said
+    assert "4 at most" in said
     assert (host.deeds, left_behind(host), host.image.read_bytes() == before) == ([], [], True)
 
 
@@ -43,7 +50,7 @@ def test_the_launcher_gets_the_hosts_console_a_way_back_and_proof_of_the_place(h
     host.build(hosts=("one", "two"))
     host.write({"sys/class/rtc/rtc0/since_epoch": int(time.time()) + 7200})
     host.launch(host="two", deadline=time.time() + 600)
-    assert host.deeds == ["load", "watch", "arm", "leave"] and not resume_order.placed(host.root)
+    assert host.deeds == ["load", "watch", "arm", "leave"] and not resume_service.placed()
     assert host.cmdline.startswith("console=tty0 console=ttyS1,57600n8 panic=0 console=ttyS0 panic=5 ")
     assert {"kmatrix.hosted=1", "acpi_rsdp=0x7f"} < set(host.cmdline.split())
     launch_info = host.launch_info
@@ -105,6 +112,7 @@ def test_a_failure_leaves_no_kernel_timer_or_service_behind(host, step, deeds, e
 def test_a_shutdown_that_does_not_begin_leaves_smt_and_offline_cpus_as_they_were(host, monkeypatch):
     before = {"smt/control": "off", "cpu1/online": "1", "cpu2/online": "0", "cpu3/online": "0"}
     host.write({f"sys/devices/system/cpu/{name}": word for name, word in before.items()})
+    host.write({"sys/devices/system/cpu/present": "0-3", "sys/devices/system/cpu/online": "0-1"})
 
     def switches():
         return {name: (host.root / "sys/devices/system/cpu" / name).read_text() for name in before}
@@ -131,11 +139,11 @@ def test_no_secret_of_the_hosts_command_line_goes_anywhere(host, capsys):
 def test_the_order_that_the_first_release_wrote_is_read_and_written_alike(host):
     stored = (Path(__file__).parents[3] / "golden/resume.json").read_bytes()
     limits = Limits(deadline=1800000000.5, resumes=3, pause=60, rehearsal=False, without_watchdog=True)
-    order = resume_order.Order("/srv/sweep.img", "bbbb", limits)
-    assert (resume_order.decode(stored), resume_order.encode(order)) == (order, stored)
+    order = Order("/srv/sweep.img", "bbbb", limits)
+    assert (decode(stored), encode(order)) == (order, stored)
     for damaged in ("", "[]", stored.decode().replace("resumes", "times")):
         host.write({"var/lib/kmatrix/resume.json": damaged})
-        assert resume_order.read(host.root) is None
+        assert resume_service.read() is None
 
 
 def test_it_resumes_only_as_often_as_allowed_and_keeps_the_deadline(host):
@@ -163,7 +171,7 @@ def test_it_resumes_only_what_can_get_further(host, records, again):
 def test_a_crash_while_resuming_does_not_repeat(host):
     host.launch(resumes=5, pause=77)
     seen = []
-    come_back(host, *LOST, sleep=lambda seconds: seen.append((seconds, resume_order.read(host.root))))
+    come_back(host, *LOST, sleep=lambda seconds: seen.append((seconds, resume_service.read())))
     assert seen == [(77, None)]
 
 
@@ -201,23 +209,48 @@ def test_cancelling_or_launching_by_hand_ends_the_order(host, capsys):
     host.launch(resumes=5)
     host.launch(dry_run=True)
     assert "`kmatrix launch --cancel` calls it off" in capsys.readouterr().out
-    assert (resume_order.cancel(host), resume_order.cancel(host)) == (True, False)
-    guard_duties.back(host)
+    assert (resume_service.cancel(host), resume_service.cancel(host)) == (True, False)
+    guards.back(host)
     assert ("stop" in host.deeds, left_behind(host)) == (True, [])
     host.launch(resumes=5)
     host.launch()
-    guard_duties.back(host)
+    guards.back(host)
     assert left_behind(host) == []
 
 
 def test_a_disk_is_remembered_by_a_name_that_lasts(host):
     host.link("dev/disk/by-partuuid/0fc6-02", "dev/sda1")
-    assert resume_order.lasting_name(host.root, host.root / "dev/sda1").name == "0fc6-02"
-    assert resume_order.lasting_name(host.root, host.image) == host.image
+    assert resume_service.lasting_name(host.root / "dev/sda1").name == "0fc6-02"
+    assert resume_service.lasting_name(host.image) == host.image
 
 
 def test_the_path_of_python_stays_a_path_in_the_unit():
-    assert 'ExecStart="/my venv/100%%h/python" -I' in resume_order.unit("/my venv/100%h/python")
+    assert 'ExecStart="/my venv/100%%h/python" -I' in resume_service.unit("/my venv/100%h/python")
+
+
+def test_the_command_in_the_unit_is_one_that_the_program_has():
+    line = resume_service.unit(sys.executable).partition("ExecStart=")[2]
+    done = subprocess.run([*shlex.split(line), "--help"], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.split()[:3]) == (0, ["usage:", "kmatrix", "resume"])
+
+
+def test_the_command_says_why_it_does_not_resume(host, monkeypatch, capsys):
+    monkeypatch.setattr("kmatrix.targets.launch.system.HostSystem", lambda: host)
+    host.launch(resumes=1, pause=0)
+    host.build()
+    assert main(["resume"]) == 1
+    assert f"Not resuming: {host.image} was replaced" in capsys.readouterr().err
+
+
+def test_a_resume_typed_during_the_pause_leaves_the_service_to_be_cancelled(host):
+    host.launch(resumes=5)
+
+    def meanwhile(seconds):
+        assert resume(host) is None
+        assert resume_service.cancel(host)
+
+    assert not come_back(host, *LOST, sleep=meanwhile)
+    assert (host.deeds, left_behind(host)) == (["stop"], [])
 
 
 def test_durations():

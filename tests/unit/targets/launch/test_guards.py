@@ -9,8 +9,9 @@ import pytest
 
 from kmatrix.formats.records import Started, Stopped
 from kmatrix.host.errors import Failure
+from kmatrix.linux import sysfs
 from kmatrix.results.opening import load_history, open_journal
-from kmatrix.targets.launch import guard_duties, guards
+from kmatrix.targets.launch import guards
 from kmatrix.targets.launch.extents import Extent
 from tests.md_superblock import DATA_OFFSET
 from tests.unit.targets.launch.fake_host import SIZE, left_behind
@@ -31,19 +32,19 @@ def share(host):
 @pytest.mark.parametrize("change", [replace_by_a_copy, defragment, share])
 def test_there_is_no_jump_into_blocks_that_are_no_longer_the_images_own(host, change):
     host.launch()
-    guard_duties.check(host)
+    guards.check(host)
     assert host.deeds[-1] == "leave"
     change(host)
     with pytest.raises(Failure, match="so there was no jump"):
-        guard_duties.check(host)
-    assert (host.deeds[-1], load_history(host.image).stopped) == ("unload", guard_duties.MOVED)
+        guards.check(host)
+    assert (host.deeds[-1], load_history(host.image).stopped) == ("unload", guards.MOVED)
 
 
 def test_nor_into_an_image_that_is_gone(host):
     host.launch()
     host.image.rename(host.image.with_name("moved.img"))
     with pytest.raises(Failure, match="so there was no jump"):
-        guard_duties.check(host)
+        guards.check(host)
     assert host.deeds[-1] == "unload"
 
 
@@ -54,7 +55,7 @@ def test_our_timer_is_stopped_on_return_even_if_the_image_is_gone(host, hosts_ow
     host.deeds.clear()
     host.image.rename(host.image.with_name("moved.img"))
     host.image.touch()
-    guard_duties.back(host)
+    guards.back(host)
     assert (host.deeds, left_behind(host)) == (deeds, [])
 
 
@@ -64,13 +65,13 @@ def test_smt_is_as_it_was_on_return(host, state):
     switch = host.root / "sys/devices/system/cpu/smt/control"
     host.launch()
     assert switch.read_text() == "on"
-    guard_duties.back(host)
+    guards.back(host)
     assert switch.read_text() == state
 
 
 @pytest.mark.parametrize("behind", [0, 1])
 @pytest.mark.parametrize("kept", [0, 512])
-@pytest.mark.parametrize("then", [guard_duties.back, lambda host: host.launch()])
+@pytest.mark.parametrize("then", [guards.back, lambda host: host.launch()])
 def test_a_record_that_reached_one_half_of_the_mirror_is_kept(host, behind, kept, then):
     last = Stopped("x" * 6000)
     host.launch()
@@ -87,11 +88,26 @@ def test_a_record_that_reached_one_half_of_the_mirror_is_kept(host, behind, kept
     assert last in records and None not in records
 
 
+# Both duties, on the fake host's files. Neither has anything to ask of the system itself here.
+PROBE = f"""
+import sys
+sys.path.insert(0, sys.argv[1])
+from kmatrix.linux import sysfs
+sysfs.ROOT = sys.argv[2]
+from kmatrix.targets.launch import extents, guards
+extents.read = lambda file: [extents.Extent(0, 0, {SIZE})]
+guards.check(None)
+print(guards.__file__)
+guards.back(None)
+"""
+
+
 def test_the_copy_that_the_services_run_needs_nothing_but_python(host):
+    host.bmc = True
     host.launch()
-    probe = "import sys; sys.path[:0] = sys.argv[1:]; import kmatrix.launch.guard_duties as m; print(m)"
-    # The guests of the system tests have no more than that for launching either.
-    probe += "; import kmatrix.launch.resume, kmatrix.sweep.write"
-    program = str(host.root / guards.PROGRAM)
-    said = subprocess.run([sys.executable, "-IS", "-c", probe, program], capture_output=True, text=True)
-    assert (said.stderr, program in said.stdout) == ("", True)
+    program = shutil.copy(sysfs.real(guards.PROGRAM), host.root)
+    python = [sys.executable, "-IS"]
+    started = subprocess.run([*python, program], capture_output=True, text=True)
+    assert (started.returncode, started.stderr) == (2, "Say check or back.\n")
+    done = subprocess.run([*python, "-c", PROBE, program, host.root], capture_output=True, text=True)
+    assert (done.stderr, done.stdout.startswith(program), left_behind(host)) == ("", True, [])

@@ -8,9 +8,8 @@ import pytest
 
 from kmatrix.formats.plan import Settings
 from kmatrix.host.errors import BadInput
-from kmatrix.initramfs.modules import MODULES
 from kmatrix.linux.drivers import DRIVERS, lacking
-from kmatrix.targets.launch import layout
+from kmatrix.targets.launch import storage
 from kmatrix.targets.launch.extents import Extent
 from tests.md_superblock import UUID, superblock
 from tests.unit.targets.launch.fake_host import ARRAY, DISKS, MOUNTS, SATA, SIZE, guarded, refused
@@ -99,14 +98,14 @@ def test_half_of_a_mirror_that_is_mounted_by_itself(host, marked):
 )
 def test_a_device_as_the_image(host, number, named):
     with pytest.raises(BadInput, match=named):
-        layout.of_device(host.root, os.makedev(*number))
+        storage.of_device(os.makedev(*number))
 
 
 def test_what_is_accepted(host):
-    spare = layout.of_device(host.root, os.makedev(8, 2))
+    spare = storage.of_device(os.makedev(8, 2))
     assert (spare.describe(), spare.drivers) == ("all of /dev/sda2", {"ahci", "sd"})
     with host.image.open() as file:
-        mirror = layout.of_file(host.root, file.fileno())
+        mirror = storage.of_file(file.fileno())
     assert (mirror.array, mirror.drivers) == (UUID, {"ahci", "sd", "raid1", "device-mapper"})
 
 
@@ -120,10 +119,10 @@ def test_an_nvme_disk_under_its_subsystem_counts_by_its_controller(host, bus, lo
     host.link(f"{subsystem}/nvme0", f"sys/devices/{bus}/nvme/nvme0")
     host.device(f"{subsystem}/nvme0n1/nvme0n1p3", "259:3", partition=3)
     if local:
-        assert layout.of_device(host.root, os.makedev(259, 3)).drivers == {"nvme"}
+        assert storage.of_device(os.makedev(259, 3)).drivers == {"nvme"}
     else:
         with pytest.raises(BadInput, match="NVMe over a network"):
-            layout.of_device(host.root, os.makedev(259, 3))
+            storage.of_device(os.makedev(259, 3))
 
 
 @pytest.mark.parametrize(("flags", "named"), [(0x2000, "shares blocks"), (0x6, "no fixed place")])
@@ -165,7 +164,7 @@ def test_a_controller_that_a_kernel_lacks_or_that_an_old_image_says_nothing_of(h
     assert f"did not note whether its kernels have {name}" in refused(host, dry_run=True)
     host.build(launcher_lacks=lacking(config, modular=True))
     host.launch()
-    assert host.deeds[-1] == "leave" and DRIVERS[name].module in " ".join(MODULES.values()).split()
+    assert host.deeds[-1] == "leave"
 
 
 def test_a_controller_that_kmatrix_does_not_know_has_to_be_named(host):
@@ -223,4 +222,4 @@ def test_too_little_memory_no_host_and_no_terminal(host):
     assert "Add --host with one of: one, two" in refused(host)
     host.build()
     host.running = replace(host.running, memory=1 << 20)
-    assert "of memory" in refused(host)
+    assert "too little memory" in refused(host)

@@ -4,7 +4,7 @@ import os
 import re
 import stat
 from dataclasses import dataclass, field
-from pathlib import Path
+from pathlib import PurePath
 
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.linux import sysfs
@@ -71,64 +71,66 @@ class Mount:
     options: str
 
 
-def mounts(root: Path) -> list[Mount]:
-    rows = (line.split(" ") for line in sysfs.read(f"{root}/proc/self/mountinfo").splitlines())
+def mounts() -> list[Mount]:
+    rows = (line.split(" ") for line in sysfs.read("/proc/self/mountinfo").splitlines())
     return [Mount(row[0], row[2], row[4], row[row.index("-") + 1], row[-1]) for row in rows]
 
 
-def of_image(root: Path, descriptor: int) -> Storage:
+def of_image(descriptor: int) -> Storage:
     status = os.fstat(descriptor)
-    return of_device(root, status.st_rdev) if stat.S_ISBLK(status.st_mode) else of_file(root, descriptor)
+    return of_device(status.st_rdev) if stat.S_ISBLK(status.st_mode) else of_file(descriptor)
 
 
-def of_file(root: Path, descriptor: int) -> Storage:
-    """`root` is where /proc, /sys, /run and /dev are."""
-    number = sysfs.fields(f"{root}/proc/self/fdinfo/{descriptor}").get("mnt_id")
-    mount = next((mount for mount in mounts(root) if mount.number == number), None)
+def of_file(descriptor: int) -> Storage:
+    number = sysfs.fields(f"/proc/self/fdinfo/{descriptor}").get("mnt_id")
+    mount = next((mount for mount in mounts() if mount.number == number), None)
     if not mount or mount.kind not in ("ext4", "xfs"):
         raise _unproven(mount.kind if mount else "a file system that is mounted elsewhere")
-    folder = (root / "sys/dev/block" / mount.device).resolve()
-    options = f"{mount.options} {sysfs.read(f'{root}/proc/fs/ext4/{folder.name}/options')}"
+    folder = _resolve(f"/sys/dev/block/{mount.device}")
+    options = f"{mount.options} {sysfs.read(f'/proc/fs/ext4/{folder.name}/options')}"
     # The one would replay old data over the results, and the other keeps files on a second device.
     if option := re.search(r"\b(data=journal|rtdev)\b", options):
         raise _unproven(f"{mount.kind} with {option[0]}")
-    return _layout(root, folder, mount.kind)
+    return _storage(folder, mount.kind)
 
 
-def of_device(root: Path, number: int) -> Storage:
+def of_device(number: int) -> Storage:
     device = f"{os.major(number)}:{os.minor(number)}"
-    folder = (root / "sys/dev/block" / device).resolve()
-    layout = _layout(root, folder, "")
-    if not layout.array and not (folder / "partition").exists():
+    folder = _resolve(f"/sys/dev/block/{device}")
+    found = _storage(folder, "")
+    if not found.array and not sysfs.exists(f"{folder}/partition"):
         raise BadInput(
             f"/dev/{folder.name} is a whole disk, which firmware might boot in place of the host's system",
             "Write the image to a partition, or launch it as a file.",
         )
-    if any(mount.device == device for mount in mounts(root)):
+    if any(mount.device == device for mount in mounts()):
         raise BadInput(f"/dev/{folder.name} is mounted", "Unmount it, and write the image again.")
-    return layout
+    return found
+
+
+def _resolve(path: str) -> PurePath:
+    return PurePath(sysfs.resolve(path))
 
 
 def _unproven(what: str) -> BadInput:
     return BadInput(f"the image is on {what}, which launch is not proven to be safe with", _ELSEWHERE)
 
 
-def _layout(root: Path, folder: Path, file_system: str) -> Storage:
+def _storage(folder: PurePath, file_system: str) -> Storage:
     size = int(sysfs.read(f"{folder}/size")) * 512
     if holders := sysfs.children(f"{folder}/holders"):
-        raise BadInput(
-            f"/dev/{folder.name} is part of /dev/{Path(holders[0]).name}, and is never written to by itself"
-        )
-    if not (folder / "md").is_dir():
-        drivers = _disk_drivers(root, folder)
+        whole = os.path.basename(holders[0])
+        raise BadInput(f"/dev/{folder.name} is part of /dev/{whole}, and is never written to by itself")
+    if not sysfs.exists(f"{folder}/md"):
+        drivers = _disk_drivers(folder)
         for part in {folder, _disk(folder)}:
-            _check_not_a_member(root, part)
+            _check_not_a_member(part)
         return Storage(
             folder.name, size, drivers | ({"device-mapper"} if file_system else set()), file_system
         )
     members = _members(folder)
-    drivers = frozenset({"raid1", "device-mapper"}).union(*(_disk_drivers(root, m) for m in members))
-    found = {member.name: _superblock(root, member.name) for member in members}
+    drivers = frozenset({"raid1", "device-mapper"}).union(*(_disk_drivers(m) for m in members))
+    found = {member.name: _superblock(member.name) for member in members}
     uuid, *others = {member.array for member in found.values()}
     if others:
         raise Failure(f"the members of /dev/{folder.name} do not agree on which array they belong to")
@@ -136,42 +138,43 @@ def _layout(root: Path, folder: Path, file_system: str) -> Storage:
     return Storage(folder.name, size, drivers, file_system, uuid, found, lockless)
 
 
-def _disk(folder: Path) -> Path:
-    return folder.parent if (folder / "partition").exists() else folder
+def _disk(folder: PurePath) -> PurePath:
+    return folder.parent if sysfs.exists(f"{folder}/partition") else folder
 
 
-def _disk_drivers(root: Path, folder: Path) -> frozenset[str]:
+def _disk_drivers(folder: PurePath) -> frozenset[str]:
     """Refuses all but a local disk or a partition of one."""
     disk = _disk(folder)
-    if (disk / "dm").is_dir():
+    if sysfs.exists(f"{disk}/dm"):
         uuid = sysfs.read(f"{disk}/dm/uuid")
         raise _unproven(next((n for start, n in _MAPPED.items() if uuid.startswith(start)), "device-mapper"))
-    if (disk / "md").is_dir():
+    if sysfs.exists(f"{disk}/md"):
         raise _unproven("a partition of an md array" if disk != folder else "an md array within another")
     # An NVMe disk that could have two ports hangs under its subsystem, next to links to its controllers.
-    controllers = [path.resolve() for path in disk.parent.glob("nvme[0-9]*") if path.is_symlink()]
+    controllers = [
+        _resolve(path) for path in sysfs.matching(f"{disk.parent}/nvme[0-9]*") if sysfs.link_name(path)
+    ]
     drivers: set[str] = set()
     for path in controllers or [disk]:
         for part, name in _FAR_OR_VIRTUAL.items():
-            if part in f"/{path.relative_to(root.resolve())}":
+            if part in str(path):
                 raise _unproven(f"{name} ({disk.name})")
-        chain = [(up / "driver").resolve() for up in path.parents if (up / "driver").is_symlink()]
+        chain = [_resolve(f"{up}/driver") for up in path.parents if sysfs.link_name(f"{up}/driver")]
         drivers |= {driver.name for driver in chain if driver.name in DRIVERS}
         controller = next((driver for driver in chain if driver.name not in _ABOVE_CONTROLLERS), None)
         if controller and controller.name not in DRIVERS:
-            module = controller / "module"
-            drivers.add((module.resolve() if module.is_symlink() else controller).name.replace("-", "_"))
+            drivers.add((sysfs.link_name(f"{controller}/module") or controller.name).replace("-", "_"))
     return frozenset(drivers)
 
 
-def _check_not_a_member(root: Path, folder: Path) -> None:
+def _check_not_a_member(folder: PurePath) -> None:
     """With its metadata at the end, half of a mirror that was never assembled mounts like any disk."""
-    known = sysfs.read(f"{root}/run/udev/data/b{sysfs.read(f'{folder}/dev')}")
+    known = sysfs.read(f"/run/udev/data/b{sysfs.read(f'{folder}/dev')}")
     if kind := re.search(r"^E:ID_FS_TYPE=(\w+_raid_member)$", known, re.MULTILINE):
         raise BadInput(f"/dev/{folder.name} is a lone member of an array ({kind[1]})", _ELSEWHERE)
 
 
-def _members(folder: Path) -> list[Path]:
+def _members(folder: PurePath) -> list[PurePath]:
     def read(name: str) -> str:
         return sysfs.read(f"{folder}/md/{name}")
 
@@ -191,15 +194,15 @@ def _members(folder: Path) -> list[Path]:
     if read("sync_action") != "idle" or read("resync_start") != "none":
         work = read("sync_action").replace("idle", "resync")
         raise Busy(f"the array {array} has a {work} to finish", "Wait for it; /proc/mdstat tells how long.")
-    members = sorted((folder / "md").glob("dev-*"))
+    members = sysfs.children(f"{folder}/md", "dev-")
     for member in members:
         if not set((state := sysfs.read(f"{member}/state")).split(",")) <= _SOUND:
-            raise _unproven(f"md RAID1 whose member {member.name.removeprefix('dev-')} is {state}")
-    return [(member / "block").resolve() for member in members]
+            raise _unproven(f"md RAID1 whose member {member.rpartition('/dev-')[2]} is {state}")
+    return [_resolve(f"{member}/block") for member in members]
 
 
-def _superblock(root: Path, name: str) -> md.Member:
-    with (root / "dev" / name).open("rb", buffering=0) as file:
+def _superblock(name: str) -> md.Member:
+    with open(sysfs.real(f"/dev/{name}"), "rb", buffering=0) as file:
         os.posix_fadvise(file.fileno(), 0, 8192, os.POSIX_FADV_DONTNEED)
         member = md.read_member(file.fileno())
     if not member or member.features:
