@@ -2,7 +2,9 @@
 
 import argparse
 import json
+import sys
 import textwrap
+from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -51,21 +53,22 @@ def _try(options: argparse.Namespace) -> int:
         ]
         print(json.dumps({"metrics": metrics, "digest": result.digest, "notes": result.notes}))
     else:
-        print(printable(_table(result)))
+        print(printable(_summary(result)))
     return 0
 
 
-def _table(result: "Result") -> str:
+def _summary(result: "Result") -> str:
     from kmatrix.formats import units
 
-    width = max(len("metric"), *(len(metric.metric) for metric in result.metrics))
-    lines = [f"{'metric':{width}} {'mean':>10} {'min':>10} {'max':>10} {'samples':>7}  unit"]
+    rows = [("metric", "mean", "min", "max", "samples", "unit")]
     for metric in result.metrics:
         figures = (units.mean(metric.values, metric.unit), min(metric.values), max(metric.values))
-        shown = " ".join(f"{x:10.0f}" if 1e4 <= x < 1e8 else f"{x:10.4g}" for x in figures)
-        lines.append(f"{metric.metric:{width}} {shown} {len(metric.values):7}  {metric.unit}")
+        mean, least, most = (f"{x:.0f}" if 1e4 <= x < 1e8 else f"{x:.4g}" for x in figures)
+        rows.append((metric.metric, mean, least, most, str(len(metric.values)), metric.unit))
     notes = result.notes | ({"digest": result.digest} if result.digest else {})
-    return "\n".join([*lines, "", *(f"{key}: {text}" for key, text in notes.items())])
+    return "\n".join(
+        [_table(rows, right=range(1, 5)), "", *(f"{key}: {text}" for key, text in notes.items())]
+    )
 
 
 def _list(options: argparse.Namespace) -> int:
@@ -73,18 +76,34 @@ def _list(options: argparse.Namespace) -> int:
     from kmatrix.plan.workloads import built_in
 
     if not options.workload:
-        for name in built_in():
-            summary = single_workload(name, False).table.description
-            print(textwrap.fill(summary, 80, initial_indent=f"{name:14}", subsequent_indent=" " * 14))
+        print(
+            _table([(name, single_workload(name, False).table.description) for name in built_in()], width=80)
+        )
         return 0
     full, quick = single_workload(options.workload, False), single_workload(options.workload, True)
-    lines = [f"{full.name}: {full.table.description}", "", "Metrics"]
-    lines += [f"  {name:24}{m.unit}, {m.better} is better" for name, m in full.workload.metrics.items()]
-    rows = [(f"  {k}", v, quick.workload.parameters[k]) for k, v in full.workload.parameters.items()]
-    rows += [("Memory, files included", size(full.workload.memory), size(quick.workload.memory))]
-    rows += [("Files", size(full.space), size(quick.space))]
-    lines += ["", *(f"{a:26}{b:14}{c}" for a, b, c in [("Parameters", "full", "quick"), *rows])]
+    metrics = [(f"  {name}", f"{m.unit}, {m.better} is better") for name, m in full.workload.metrics.items()]
+    sizes = [
+        ("Parameters", "full", "quick"),
+        *((f"  {k}", v, quick.workload.parameters[k]) for k, v in full.workload.parameters.items()),
+        ("Memory, files included", size(full.workload.memory), size(quick.workload.memory)),
+        ("Files", size(full.space), size(quick.space)),
+    ]
+    parts = [f"{full.name}: {full.table.description}", _table([("Metrics", ""), *metrics]), _table(sizes)]
     if packages := full.table.debian + full.table.python:
-        lines += ["", textwrap.fill(f"Pack: {', '.join(packages)}", 80, break_on_hyphens=False)]
-    print(printable("\n".join(lines)))
+        parts.append(textwrap.fill(f"Pack: {', '.join(packages)}", 80, break_on_hyphens=False))
+    print(printable("\n\n".join(parts)))
     return 0
+
+
+def _table(rows: Sequence[Sequence[str]], *, right: Container[int] = (), width: int = sys.maxsize) -> str:
+    """Plain text, wrapped at `width`. The columns in `right` are aligned to the right."""
+    from rich.console import Console
+    from rich.table import Column, Table
+    from rich.text import Text
+
+    columns = (Column(justify="right" if n in right else "left") for n in range(len(rows[0])))
+    table = Table.grid(*columns, padding=(0, 2))
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    lines = Console(width=width).render_lines(table, pad=False)
+    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)

@@ -120,6 +120,14 @@ def test_workloads_are_listed_and_described(capsys):
     assert re.search(r"large_mb +165 +1\n", capsys.readouterr().out)
 
 
+def test_a_table_shows_the_users_text_whole_and_as_it_is(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("COLUMNS", "20")
+    value = "[bold]:smile:" + "x" * 200
+    assert main(["workloads", folder_with(tmp_path, "true", f'parameters.text = "{value}"')]) == 0
+    assert ["text", value, value] in [line.split() for line in capsys.readouterr().out.splitlines()]
+
+
 @pytest.mark.parametrize("name", ["machine-learning", "three-servers", "laptop", "web-server", "postgresql"])
 def test_each_study_is_a_matrix_that_plans(name, capsys):
     assert main(["plan", str(resource(f"examples/{name}.toml")), "--json"]) == 0
