@@ -162,8 +162,9 @@ class Archive:
         say(f"Reading Debian's {self.suite} index")
         try:
             self._online(["update", "--error-on=any"], _NETWORK_HINT)
-        except Failure as failure:
-            if re.search("NO_PUBKEY|EXPKEYSIG|Missing key", str(failure)):
+        except process.ProgramFailed as failure:
+            # apt has one exit status for all failures. What its verifier printed only chooses the hint.
+            if re.search("NO_PUBKEY|EXPKEYSIG|Missing key", failure.printed):
                 failure.hint = _KEYRING_HINT
             if not any(self.state.glob(f"lists/*_{self.suite}_main_binary-amd64_Packages*")):
                 raise

@@ -19,6 +19,12 @@ _INHERITED = ("HOME", "TMPDIR", "SSH_AUTH_SOCK", "GNUPGHOME")
 _NETWORK_SUFFIXES = ("_proxy", "_ca_bundle", "_cainfo", "_cert_file", "_cert_dir")
 
 
+class ProgramFailed(Failure):
+    """`printed` is all that the program wrote to standard error, or else to standard output."""
+
+    printed = ""
+
+
 def _environment(extra: Mapping[str, str]) -> dict[str, str]:
     kept = {k: v for k, v in os.environ.items() if k in _INHERITED or k.lower().endswith(_NETWORK_SUFFIXES)}
     return {**kept, "PATH": programs.search_path(), "LC_ALL": "C.UTF-8", "TZ": "UTC", **extra}
@@ -101,8 +107,13 @@ def run(
     ) as child:
         out, err = child.communicate(feed)
     if check and child.returncode:
-        tail = "\n".join((err or out).decode(errors="replace").strip().splitlines()[-15:])
-        raise Failure(f"{Path(arguments[0]).name} failed with status {child.returncode}:\n{tail}", hint)
+        printed = (err or out).decode(errors="replace")
+        tail = "\n".join(printed.strip().splitlines()[-15:])
+        failure = ProgramFailed(
+            f"{Path(arguments[0]).name} failed with status {child.returncode}:\n{tail}", hint
+        )
+        failure.printed = printed
+        raise failure
     return subprocess.CompletedProcess(arguments, child.returncode, out, err)
 
 

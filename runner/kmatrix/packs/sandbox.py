@@ -48,10 +48,7 @@ def run(root: Path, script: str, given: Mapping[str, Path]) -> bytes:
         for name, path in {**given, "fakeroot": _fakeroot(), "script": Path(file.name)}.items():
             command += ["--ro-bind", path, f"{GIVEN}/{name}"]
         command += ["--chdir", "/", "/usr/bin/env", "-i", *_ENVIRONMENT, *_FAKEROOT]
-        done = process.run([*command, "/bin/sh", "-e", f"{GIVEN}/script"], check=False)
-    if done.returncode:
-        raise Failure(done.stderr.decode(errors="replace"))
-    return done.stdout
+        return process.run([*command, "/bin/sh", "-e", f"{GIVEN}/script"]).stdout
 
 
 def _fakeroot() -> Path:

@@ -163,9 +163,9 @@ def _run_dpkg(root: Path, script: str, packages: Sequence[Package]) -> Owners:
     given = {f"{package.name}.deb": deb for package, deb in debs}
     try:
         listing = sandbox.run(root, f"{_PROLOGUE}{{\n{script}\n}} >&2\n{owners.LIST}", given)
-    except Failure as failure:
+    except process.ProgramFailed as failure:
         # What the script itself said comes just before dpkg's first complaint.
-        lines = str(failure).splitlines()
+        lines = failure.printed.splitlines()
         first = next((n for n, line in enumerate(lines) if line.startswith("dpkg: error")), len(lines))
         raise Failure(
             "\n".join(["a Debian package could not be set up:", *lines[max(0, first - 10) : first + 2]]),

@@ -83,8 +83,8 @@ def test_the_host_is_out_of_reach(tmp_path, capsys):
     ("bwrap", "message"),
     [
         ("", "Install bubblewrap"),
-        ("echo 'bwrap: Unknown option --size' >&2; exit 1", "bubblewrap 0.8 or later"),
-        ("echo 'bwrap: setting up uid map: Permission denied' >&2; exit 1", "needs user namespaces"),
+        ("[ $1 = --version ] && echo bubblewrap 0.6.1", "bubblewrap 0.8 or later"),
+        ("[ $1 = --version ] && echo bubblewrap 0.10.0", "needs user namespaces"),
     ],
 )
 def test_a_host_without_a_sandbox_is_told_so(tmp_path, monkeypatch, capsys, bwrap, message):

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import struct
 import subprocess
 import tempfile
@@ -101,14 +102,16 @@ def check() -> None:
     """Fail with the reason unless this host can make a sandbox."""
     root = ("--ro-bind", "/", "/", "--proc", "/proc", "--size", "4096", "--tmpfs", "/dev")
     done = process.run(["bwrap", *_NAMESPACES, *root, "true"], check=False)
-    said = done.stderr.decode(errors="replace").strip()
-    if "Unknown option" in said:
+    if not done.returncode:
+        return
+    version = re.search(rb"(\d+)\.(\d+)", process.run(["bwrap", "--version"], check=False).stdout)
+    if version and (int(version[1]), int(version[2])) < (0, 8):
         raise Failure("kmatrix try needs bubblewrap 0.8 or later", "Upgrade it, or use kmatrix qemu.")
-    if done.returncode:
-        raise Failure(
-            f"kmatrix try needs user namespaces, which this host refuses: {said}",
-            "Containers and Ubuntu 24.04 restrict them. Use root outside a container, or kmatrix qemu.",
-        )
+    said = done.stderr.decode(errors="replace").strip()
+    raise Failure(
+        f"kmatrix try needs user namespaces, which this host refuses: {said}",
+        "Containers and Ubuntu 24.04 restrict them. Use root outside a container, or kmatrix qemu.",
+    )
 
 
 def can_map_users() -> bool:
