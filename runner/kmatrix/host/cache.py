@@ -101,7 +101,7 @@ def workspace(kind: str, manifest: Manifest) -> Iterator[Path]:
 def _folder(kind: str) -> Path:
     if kind not in relocation.KINDS or not relocation.needed(root()):
         return root() / kind
-    with locked(root() / "annex"):
+    with locked(root() / relocation.LOCK):
         return relocation.attach(root()) / kind
 
 

@@ -15,7 +15,8 @@ from kmatrix.host.files import remove_tree
 
 KINDS = ("trees", "clones", "copies", "objects")
 _PARENT = "/var/tmp"
-_LINK = "annex.link"
+# Caches on disk have these two names.
+LOCK, _LINK = "annex", "annex.link"
 _PREFIX = "kmatrix-"
 
 
@@ -24,29 +25,29 @@ def needed(root: Path) -> bool:
 
 
 def find(root: Path) -> Path | None:
-    """The annex of the cache at `root`. Once the system has cleared it, anyone may have taken its name."""
-    annex = (root / _LINK).resolve()
-    named = annex.parent == Path(_PARENT).resolve() and annex.name.startswith(_PREFIX)
-    return annex if named and annex.is_dir() and annex.stat().st_uid == os.getuid() else None
+    """The stand-in for the cache at `root`. Once the system has cleared it, anyone may have taken its name."""
+    folder = (root / _LINK).resolve()
+    named = folder.parent == Path(_PARENT).resolve() and folder.name.startswith(_PREFIX)
+    return folder if named and folder.is_dir() and folder.stat().st_uid == os.getuid() else None
 
 
 def attach(root: Path) -> Path:
     """A folder with a plain name, to hold `KINDS`. One process at a time may call this."""
     link = root / _LINK
-    if annex := find(root):
+    if folder := find(root):
         # The system deletes old files here one by one. This one is the oldest, so it tells of any loss.
-        if (annex / "intact").exists():
-            return annex
+        if (folder / "intact").exists():
+            return folder
         for kind in KINDS:
-            remove_tree(annex / kind)
+            remove_tree(folder / kind)
         with contextlib.suppress(OSError):
-            annex.rmdir()
+            folder.rmdir()
     if link.is_symlink():
         link.unlink()
     elif link.exists():
         raise Failure(f"{link} is in the way of a link that the cache needs", "Move it elsewhere.")
-    annex = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_PARENT)).resolve()
-    say(f"Kbuild cannot work in {root}, for its spaces or punctuation. Sources and objects go to {annex}")
-    (annex / "intact").touch()
-    link.symlink_to(annex)
-    return annex
+    folder = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=_PARENT)).resolve()
+    say(f"Kbuild cannot work in {root}, for its spaces or punctuation. Sources and objects go to {folder}")
+    (folder / "intact").touch()
+    link.symlink_to(folder)
+    return folder

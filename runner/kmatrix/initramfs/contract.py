@@ -11,9 +11,9 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from kmatrix.host.elf import needs
 from kmatrix.initramfs.agent_files import standard_modules
 from kmatrix.initramfs.files import File, Files, read_folder, real_path, regular_file
-from kmatrix.initramfs.linking import needs
 
 OLDEST_KERNEL = (4, 15)
 OLDEST_PYTHON = (3, 11)

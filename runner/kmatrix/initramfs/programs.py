@@ -11,10 +11,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.formats.workloads import FILES, Workload
+from kmatrix.host import elf
 from kmatrix.host.console import warn
 from kmatrix.host.debian import GLIBC_MINOR
 from kmatrix.host.errors import BadInput
-from kmatrix.initramfs import linking, newc
+from kmatrix.initramfs import newc
 from kmatrix.initramfs.files import File, Files, real_path
 from kmatrix.initramfs.rootfs import Rootfs
 from kmatrix.packs.prepare import Parts
@@ -82,7 +83,7 @@ class _System:
         self._root, self._folder = parts.root, folder
         below = _table(parts.root, "") if parts.root else newc.unpack(rootfs.cpio.read_bytes())
         self.table = below | dict.fromkeys((FILES, self.home), File(stat.S_IFDIR)) | own
-        self.needs = functools.cache(lambda path: linking.needs(self.read(path)))
+        self.needs = functools.cache(lambda path: elf.needs(self.read(path)))
         executable = (path for path, file in own.items() if stat.S_ISREG(file.mode) and file.mode & 0o100)
         self.programs = sorted(path for path in executable if self._is_program(path))
 

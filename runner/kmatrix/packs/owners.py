@@ -8,14 +8,14 @@ from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 
-class Owner(NamedTuple):
+class Ownership(NamedTuple):
     user: int
     group: int
     mode: int
 
 
 # By absolute path in the pack. What is not listed belongs to root, with the mode that it has in the cache.
-Owners = dict[str, Owner]
+Owners = dict[str, Ownership]
 
 # Run under fakeroot, this prints what `settle` reads.
 LIST = r"find / -xdev \( -type d -o -type f \) -printf '%U %G %m %p\0'"
@@ -40,13 +40,13 @@ def settle(root: Path, listing: bytes) -> Owners:
         real = root / path[1:]
         if path in ("/dev", "/proc", "/mnt") or not os.path.lexists(real):
             continue
-        owner, folder = Owner(int(user), int(group), int(octal, 8)), real.is_dir()
+        owner, folder = Ownership(int(user), int(group), int(octal, 8)), real.is_dir()
         if path in shipped:
             # It is public anyway, and a workload that runs as nobody may want to start from it.
             owner = owner._replace(mode=owner.mode | (0o555 if folder else 0o444))
         elif (parent := seen.get(str(PurePosixPath(path).parent))) and parent.user and not owner.user:
             # fakeroot does not note who makes a file, as when a database's own user fills its folder.
-            owner = Owner(parent.user, owner.group or parent.group, owner.mode)
+            owner = Ownership(parent.user, owner.group or parent.group, owner.mode)
         seen[path] = owner
         safe = owner.mode & 0o755 | (stat.S_IRWXU if folder else 0o600)
         real.chmod(safe)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from kmatrix.packs import tree
-from kmatrix.packs.owners import Owner, Owners
+from kmatrix.packs.owners import Owners, Ownership
 
 _UNIT_FOLDERS = {"Runtime": "/run", "State": "/var/lib", "Logs": "/var/log", "Cache": "/var/cache"}
 
@@ -19,7 +19,7 @@ def make_folders(root: Path) -> Owners:
             folder = tree.locate(root, path)
             folder.mkdir(0o755, parents=True)
             permissions = int(mode, 8) if re.fullmatch("[0-7]{3,4}", mode) else 0o755
-            made[f"/{folder.relative_to(root)}"] = Owner(
+            made[f"/{folder.relative_to(root)}"] = Ownership(
                 users.get(user, 0), groups.get(group, 0), permissions
             )
     return made

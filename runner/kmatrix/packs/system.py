@@ -16,7 +16,7 @@ from kmatrix.host.console import say
 from kmatrix.host.debian import Package
 from kmatrix.host.errors import Failure
 from kmatrix.packs import owners, sandbox, services, tree, unscripted
-from kmatrix.packs.owners import Owner, Owners
+from kmatrix.packs.owners import Owners, Ownership
 from kmatrix.packs.sandbox import GIVEN
 
 # Debian's essential packages, which no other names as a dependency, and what manuals take for granted.
@@ -121,7 +121,9 @@ def save_owners(entry: Path, owned: Owners) -> None:
 
 
 def load_owners(entry: Path) -> Owners:
-    return {path: Owner(*owner) for path, owner in json.loads((entry / "owners.json").read_text()).items()}
+    return {
+        path: Ownership(*owner) for path, owner in json.loads((entry / "owners.json").read_text()).items()
+    }
 
 
 def _configuring(names: Sequence[str]) -> str:

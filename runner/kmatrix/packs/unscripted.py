@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kmatrix.host import process
 from kmatrix.packs import tree
-from kmatrix.packs.owners import Owner, Owners
+from kmatrix.packs.owners import Owners, Ownership
 
 _SHARED_FOLDERS = ("/tmp", "/var/tmp", "/run/lock")
 _LINKS = (("/var/run", "/run"), ("/var/lock", "/run/lock"))
@@ -29,7 +29,7 @@ def install(debs: Sequence[Path], root: Path) -> Owners:
         folder, name = tree.find(root, os.path.dirname(link)), os.path.basename(link)
         if link.startswith("/") and folder and tree.find(root, target) and not os.path.lexists(folder / name):
             (folder / name).symlink_to(target)
-    return dict.fromkeys(_SHARED_FOLDERS, Owner(0, 0, 0o1777))
+    return dict.fromkeys(_SHARED_FOLDERS, Ownership(0, 0, 0o1777))
 
 
 def alternatives(script: str) -> list[tuple[int, str, str]]:

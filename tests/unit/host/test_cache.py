@@ -116,7 +116,7 @@ def test_an_entry_is_known_by_its_lock_or_by_its_manifest():
     assert len(inventory.entries()) == 2
 
 
-def test_the_annex_displaces_nothing_of_the_users(tmp_path, monkeypatch):
+def test_a_relocated_cache_displaces_nothing_of_the_users(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "a b"))
     monkeypatch.setattr(relocation, "_PARENT", str(tmp_path))
     own = [cache.root() / "objects/mine", tmp_path / "work/trees/mine"]

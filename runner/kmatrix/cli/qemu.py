@@ -1,4 +1,4 @@
-"""Commands that run a sweep in QEMU, and the one that checks a host."""
+"""`kmatrix qemu` and `kmatrix smoke`."""
 
 import argparse
 import shlex
@@ -29,8 +29,6 @@ def add_commands(commands: Commands) -> None:
         "--force", action="store_true", help="replace earlier results, instead of keeping them"
     )
     _add_guest_options(parser)
-
-    command(commands, "doctor", "tell whether this host can build, emulate and be swept", _doctor)
 
 
 def _add_guest_options(parser: argparse.ArgumentParser) -> None:
@@ -79,11 +77,3 @@ def _exit_status(history: "History") -> int:
     for problem in problems:
         warn(problem)
     return 1 if problems else 0
-
-
-def _doctor(options: argparse.Namespace) -> int:
-    from kmatrix.targets.doctor import examine, render
-
-    sections = examine()
-    print(printable(render(sections)))
-    return int(any(finding.level == "no" for findings in sections.values() for finding in findings))
