@@ -9,7 +9,8 @@ import pytest
 
 from kmatrix.cli.main import main
 from kmatrix.host.resources import PACKAGE, resource
-from kmatrix.initramfs.agent_files import agent_sources
+from kmatrix.initramfs import contract
+from kmatrix.initramfs.agent_files import FOLDERS, agent_sources, imported_modules
 from tests import wheel
 from tests.unit.initramfs.small_rootfs import extension, small_rootfs, write_folder
 
@@ -74,11 +75,29 @@ def test_the_agent_package_installs_the_agent_with_checked_bytecode(make, tmp_pa
     done = make("KMATRIX_AGENT/install")
     assert done.returncode == 0, done.stderr
     home = tmp_path / "target/usr/lib/kmatrix/kmatrix"
+    assert {p.name for p in home.iterdir()} == {*FOLDERS, "__init__.py", "__pycache__"}
     assert {p.relative_to(home) for p in home.rglob("*.py")} == {
         p.relative_to(PACKAGE) for p in agent_sources()
     }
     bytecode = home.rglob(f"*.{sys.implementation.cache_tag}.pyc")
     assert [path.read_bytes()[4] for path in bytecode] == [0b11] * len(agent_sources())
+
+
+@pytest.mark.parametrize("make", ["checkout"], indirect=True)
+def test_the_installed_agent_is_whole_and_the_contract_names_what_it_imports(make, tmp_path):
+    assert make("KMATRIX_AGENT/install").returncode == 0
+    home = tmp_path / "target/usr/lib/kmatrix"
+    sources = sorted(home.rglob("*.py"))
+    imported = {name for source in sources for name in imported_modules(source)}
+    own = {name for name in imported if name.partition(".")[0] == "kmatrix"}
+    foreign = {name.partition(".")[0] for name in imported - own}
+    assert "json" in foreign and foreign <= {*contract.python_modules(), *sys.builtin_module_names}
+
+    modules = {".".join(source.relative_to(home).with_suffix("").parts) for source in sources}
+    script = "import sys; sys.path.append(sys.argv[1]); list(map(__import__, sys.argv[2:]))"
+    command = [sys.executable, "-IS", "-c", script, home, *modules, *own]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.parametrize("make", ["installed"], indirect=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from kmatrix.host.resources import PACKAGE
 
+# buildroot-external/package/kmatrix-agent/kmatrix-agent.mk installs the same.
 FOLDERS = ("formats", "mitigations", "linux", "agent")
 
 
