@@ -25,7 +25,7 @@ def needed(root: Path) -> bool:
 
 
 def find(root: Path) -> Path | None:
-    """The stand-in for the cache at `root`. Once the system has cleared it, anyone may have taken its name."""
+    """The stand-in for the cache at `root`. Once the system clears it, anyone may take its name."""
     folder = (root / _LINK).resolve()
     named = folder.parent == Path(_PARENT).resolve() and folder.name.startswith(_PREFIX)
     return folder if named and folder.is_dir() and folder.stat().st_uid == os.getuid() else None

@@ -72,16 +72,23 @@ def test_a_cell_cannot_end_the_run_by_what_it_prints(machine, capsys):
     assert capsys.readouterr().err == "still here\n"
 
 
-def test_a_guest_that_qemu_pauses_is_not_waited_for(machine, tmp_path):
-    arm_watchdog_and_halt = bytes.fromhex("ba4304 b00f ee f4 ebfd")  # outb 15, 0x443: no time at all
-    (tmp_path / "disk").write_bytes(arm_watchdog_and_halt.ljust(510, b"\0") + b"\x55\xaa" + bytes(1 << 20))
-    command = Guest(cpu="qemu64", cpus=1, memory=16).command(tmp_path / "disk")
-    with pytest.raises(Failure, match="QEMU paused the guest"):
-        run(machine, [*command, "-device", "ib700", "-action", "watchdog=pause"])
+def test_a_stop_that_a_cell_could_not_save_is_quoted_once_the_guest_is_off(machine):
+    machine.fault = lambda step: machine.finish(saved=False) if step == "measure" else None
+    with pytest.raises(Failure, match="the sweep stopped: the disk is gone"):
+        run(machine, script(sweeps(machine), says("stopped: the disk is gone")))
+
+
+def test_a_guest_that_qemu_pauses_for_a_full_disk_is_not_waited_for(machine, tmp_path):
+    write_a_sector_and_halt = bytes.fromhex("b80103 b90200 30f6 cd13 f4 ebfd")  # by the BIOS's int 13h
+    (tmp_path / "disk").write_bytes(write_a_sector_and_halt.ljust(510, b"\0") + b"\x55\xaa" + bytes(1 << 20))
+    (tmp_path / "faults").write_text('[inject-error]\nevent = "write_aio"\nerrno = "28"\n')
+    drive = f"if=virtio,format=raw,file=blkdebug:{tmp_path}/faults:{tmp_path}/disk"
+    with pytest.raises(Failure, match="QEMU paused the guest, because its disk failed: No space left"):
+        run(machine, [*Guest(cpu="qemu64", cpus=1, memory=16).machine(), "-drive", drive])
 
 
 def test_a_launcher_that_halts_after_a_reset_is_not_taken_for_a_cell(machine):
-    machine.measure = lambda plan, workload: machine.finish(saved=False)
+    machine.fault = lambda step: machine.finish(saved=False) if step == "measure" else None
     # The script's arguments are those for QEMU's monitor. The pause lets the event arrive first.
     reset = """echo '{"event": "RESET"}' >&"${1##*=}"; sleep 0.2"""
     steps = sweeps(machine), reset, says("stopped: no disk"), says("still here")
