@@ -8,9 +8,8 @@ from kmatrix.cli.command import Commands, command
 from kmatrix.formats.secrets import masked
 from kmatrix.host import cache, inventory
 from kmatrix.host.console import printable, say, size
-from kmatrix.host.errors import BadInput, suggest
+from kmatrix.host.pruning import prune
 
-_DAY = 24 * 3600
 _UNUSED_DAYS = 30
 
 
@@ -55,50 +54,35 @@ def _deb(options: argparse.Namespace) -> int:
 
 
 def _list(_: argparse.Namespace) -> int:
-    total = 0
-    for entry in inventory.entries():
-        total += (count := entry.size())
-        used = time.strftime("%Y-%m-%d", time.localtime(entry.used))
-        print(printable(f"{entry.label:<38} {size(count):>9}  {used}  {entry.name}".rstrip()))
-    print(printable(f"{size(total)} in {cache.root()}"))
+    from kmatrix.cli.tables import columns
+
+    sized = [(entry, entry.size()) for entry in inventory.entries()]
+    rows = [
+        (entry.label, size(count), time.strftime("%Y-%m-%d", time.localtime(entry.used)), entry.name)
+        for entry, count in sized
+    ]
+    if rows:
+        print(columns(rows, right=[1]))
+    print(printable(f"{size(sum(count for _, count in sized))} in {cache.root()}"))
     return 0
 
 
 def _prune(options: argparse.Namespace) -> int:
-    with cache.alone():
-        doomed = inventory.entries()
-        names = {word.rstrip("/") for word in options.entries}
-        known = sorted({name for entry in doomed for name in (entry.kind, entry.label)})
-        if unknown := sorted(names.difference(known)):
-            raise BadInput(f"the cache holds no {unknown[0]}", suggest(unknown[0], known))
-        days = options.older_than if options.older_than is not None else 0 if names else _UNUSED_DAYS
-        doomed = [
-            entry
-            for entry in doomed
-            if (not names or names & {entry.kind, entry.label})
-            and (entry.abandoned or entry.used <= time.time() - days * _DAY)
-        ]
-        freed = sum(entry.size() for entry in doomed)
-        inventory.remove(doomed)
-    print(f"Deleted {len(doomed)} {'entry' if len(doomed) == 1 else 'entries'}, {size(freed)}")
+    names = {word.rstrip("/") for word in options.entries}
+    days = options.older_than if options.older_than is not None else 0 if names else _UNUSED_DAYS
+    sizes = prune(names, days)
+    print(f"Deleted {len(sizes)} {'entry' if len(sizes) == 1 else 'entries'}, {size(sum(sizes))}")
     return 0
 
 
 def _explain(options: argparse.Namespace) -> int:
-    from kmatrix.kernels.build import cache_diff
     from kmatrix.kernels.build.builds import configured
+    from kmatrix.kernels.build.cache_diff import explain
     from kmatrix.plan.load import load_matrix
 
     with configured(load_matrix(options.matrix)) as jobs:
         for job in jobs.values():
-            reasons = cache_diff.differences(job.name, job.manifest)
-            if reasons is None:
-                verdict = "would be compiled. The cache holds no kernel yet."
-            elif reasons:
-                verdict = f"would be compiled. {cache_diff.summary(reasons, limit=40)}"
-            else:
-                verdict = f"is cached as kernels/{cache.key(job.manifest)}"
-            print(printable(masked(f"{job.name} {verdict}")))
+            print(printable(masked(explain(job.name, job.manifest))))
     if not jobs:
         print("This matrix compiles no kernel.")
     return 0

@@ -3,19 +3,12 @@
 import argparse
 import json
 import os
-import textwrap
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import Commands, command
 from kmatrix.host import files
 from kmatrix.host.console import printable, say
 from kmatrix.host.errors import BadInput
-
-if TYPE_CHECKING:
-    from kmatrix.formats.mitigations import State
-    from kmatrix.formats.records import Facts
-    from kmatrix.plan.table import Table
 
 
 def add_commands(commands: Commands) -> None:
@@ -33,71 +26,64 @@ def add_commands(commands: Commands) -> None:
 
 
 def _plan(options: argparse.Namespace) -> int:
-    from kmatrix.plan import summary
     from kmatrix.plan.load import load_matrix
+    from kmatrix.plan.write import summary
 
     matrix = load_matrix(options.matrix)
-    print(
-        json.dumps(summary.as_json(matrix), indent=2) if options.json else printable(summary.as_text(matrix))
-    )
+    if options.json:
+        print(json.dumps(summary.as_json(matrix), indent=2))
+        return 0
+    from kmatrix.cli.tables import columns
+
+    sections = summary.sections(matrix).items()
+    print("\n\n".join(f"{title}\n{columns(rows, indent=2, wrap=True)}" for title, rows in sections))
     return 0
 
 
-def _here(table: "Table") -> tuple["Facts", dict[str, "State"]]:
-    from kmatrix.kernels.config.dotconfig import read_config
-    from kmatrix.kernels.prebuilt.ready_made import running_config
-    from kmatrix.linux.facts import read_facts
-    from kmatrix.mitigations.evidence import read_states
-    from kmatrix.plan.switches import rules
-
-    facts = read_facts()
-    config = next((read_config(path) for path in running_config() if os.access(path, os.R_OK)), None)
-    return facts, read_states(rules(table), facts, config)
-
-
 def _mitigations(options: argparse.Namespace) -> int:
+    from kmatrix.cli.tables import columns
+    from kmatrix.kernels.running import running_states
     from kmatrix.mitigations.evidence import describe
     from kmatrix.plan.load import load_matrix
-    from kmatrix.plan.table import Row, load_table
+    from kmatrix.plan.table import load_table
 
     table = load_matrix(options.matrix).table if options.matrix else load_table()
-    facts, states = _here(table)
-    rows = {name: table.get(name, Row(title="Not in the table")) for name in states}
+    facts, states = running_states(table)
+    titles = {name: table[name].title if name in table else "Not in the table" for name in states}
+    modes = {name: [*row.modes] for name, row in table.items() if row.modes}
     if options.json:
         listed = [
             {
                 "name": name,
-                "title": row.title,
-                "modes": [*row.modes],
-                "status": states[name].status,
-                "mode": states[name].mode,
-                "evidence": states[name].evidence,
-                "vulnerable": states[name].vulnerable,
+                "title": titles[name],
+                "modes": modes.get(name, []),
+                "status": state.status,
+                "mode": state.mode,
+                "evidence": state.evidence,
+                "vulnerable": state.vulnerable,
             }
-            for name, row in rows.items()
+            for name, state in states.items()
         ]
         print(json.dumps({"release": facts.release, "cpu": facts.cpu_model, "mitigations": listed}, indent=2))
         return 0
-    words = {name: describe(state) + ", vulnerable" * state.vulnerable for name, state in states.items()}
-    names, column = max(map(len, rows)), max(map(len, words.values()))
-    lines = [f"Linux {facts.release} on {facts.cpu_model}", ""]
-    lines += [f"{name:<{names}}  {words[name]:<{column}}  {row.title}".rstrip() for name, row in rows.items()]
-    lines += ["", 'In a variant each takes true, false or "auto". These also take a mode:']
-    for name, row in rows.items():
-        label = f"{name:<{names}}  "
-        lines += textwrap.wrap(
-            "  ".join(row.modes), 80, initial_indent=label, subsequent_indent=" " * len(label)
+    print(printable(f"Linux {facts.release} on {facts.cpu_model}\n"))
+    print(
+        columns(
+            [(name, describe(s) + ", vulnerable" * s.vulnerable, titles[name]) for name, s in states.items()]
         )
-    print(printable("\n".join(lines)))
+    )
+    print('\nIn a variant each takes true, false or "auto". These also take a mode:')
+    print(columns([(name, "  ".join(words)) for name, words in modes.items()], wrap=True))
     return 0
 
 
 def _init(options: argparse.Namespace) -> int:
-    from kmatrix.plan.starter import starter
+    from kmatrix.kernels.running import running_states
     from kmatrix.plan.table import load_table
+    from kmatrix.plan.write.starter import starter
 
     table = load_table()
-    facts, states = _here(table)
+    facts, states = running_states(table)
     text = starter(facts, states, table, host_kernel=os.access(f"/boot/vmlinuz-{facts.release}", os.R_OK))
     try:
         files.create(options.file, text.encode())
@@ -110,7 +96,7 @@ def _init(options: argparse.Namespace) -> int:
 
 
 def _schema(_: argparse.Namespace) -> int:
-    from kmatrix.plan.schema import json_schema
+    from kmatrix.plan.write.schema import json_schema
 
     print(json.dumps(json_schema(), indent=2))
     return 0

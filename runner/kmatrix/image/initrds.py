@@ -26,8 +26,8 @@ class Initrds:
         self._modules = functools.cache(archive.compressed)
         self._layers: dict[Path, Path | None] = {}
 
-    def parts(self, kernel: Kernel, config: Mapping[str, str] | None) -> list[bytes]:
-        compression = archive.compression_for(config)
+    def parts(self, kernel: Kernel) -> list[bytes]:
+        compression = archive.compression_for(kernel.options)
         *shared, stamp = self._common(compression)
         if kernel.image not in self._layers:
             self._layers[kernel.image] = modules_layer(kernel, self._extra_modules)

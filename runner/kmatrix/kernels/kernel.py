@@ -1,7 +1,10 @@
 """A kernel that is ready to be put into an image."""
 
+import functools
 from dataclasses import dataclass, field
 from pathlib import Path
+
+from kmatrix.kernels.config.dotconfig import read_config
 
 
 @dataclass(frozen=True)
@@ -20,3 +23,8 @@ class Kernel:
     modules: Path | None = None
     cmdline: tuple[str, ...] = ()
     origin: dict[str, str] = field(default_factory=dict)
+
+    @functools.cached_property
+    def options(self) -> dict[str, str] | None:
+        """Its configuration by symbol, or None where that is unknown."""
+        return read_config(self.config) if self.config else None

@@ -3,10 +3,9 @@
 from kmatrix.host.errors import blame
 from kmatrix.kernels import needs
 from kmatrix.kernels.build.builds import compile_kernel, configured
-from kmatrix.kernels.config.dotconfig import read_config
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.prebuilt.ready_made import ready_made
-from kmatrix.plan import switches
+from kmatrix.plan.cells import check_config
 from kmatrix.plan.model import Matrix
 
 
@@ -14,7 +13,7 @@ def obtain(matrix: Matrix) -> dict[str, Kernel]:
     """The kernel of each cell, by the cell's name. All that can be refused is, before the first compile."""
     specs = dict.fromkeys(cell.kernel for cell in matrix.cells if cell.kernel.ready_made)
     binaries = {spec: ready_made(spec) for spec in specs}
-    known = {spec: read_config(kernel.config) for spec, kernel in binaries.items() if kernel.config}
+    known = {spec: kernel.options for spec, kernel in binaries.items() if kernel.options is not None}
     packed = list(filter(needs.needs_pack, matrix.workloads))
     by_name = {f"{spec.name} ({binaries[spec].release})": options for spec, options in known.items()}
     needs.check_packs(by_name, packed)  # before a source is fetched, too
@@ -26,6 +25,6 @@ def obtain(matrix: Matrix) -> dict[str, Kernel]:
         for cell in matrix.cells:
             config = jobs[cell.build].options if cell.build else known.get(cell.kernel)
             with blame(cell.name):
-                switches.parameters_for(cell.variant, matrix.table, config)
+                check_config(cell.variant, matrix.table, config)
         compiled = {build: compile_kernel(job) for build, job in jobs.items()}
     return {cell.name: compiled[cell.build] if cell.build else binaries[cell.kernel] for cell in matrix.cells}

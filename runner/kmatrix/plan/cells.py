@@ -1,17 +1,19 @@
-"""Kernels times variants: the cells, and the fewest builds that serve them."""
+"""Kernels times variants: the cells with their boot parameters, and the fewest builds with their options."""
 
-from collections.abc import Sequence
+import itertools
+from collections.abc import Collection, Mapping, Sequence
 
-from kmatrix.formats.mitigations import ALL, AUTO, Choice
+from kmatrix.formats.mitigations import ALL
 from kmatrix.host.errors import BadInput
-from kmatrix.plan import switches
-from kmatrix.plan.kernel_spec import KernelSpec
+from kmatrix.mitigations import options, switches
+from kmatrix.mitigations.table import Mitigations
+from kmatrix.plan import parameters
+from kmatrix.plan.document import choices_of
+from kmatrix.plan.kernel_spec import FRAGMENTS, KernelSpec, options_of
 from kmatrix.plan.model import Build, MatrixCell, Variant
-from kmatrix.plan.table import Table
-from kmatrix.plan.variants import check_kconfig
 
 
-def cells_of(kernel: KernelSpec, variants: Sequence[Variant], table: Table) -> list[MatrixCell]:
+def cells_of(kernel: KernelSpec, variants: Sequence[Variant], table: Mitigations) -> list[MatrixCell]:
     if kernel.ready_made:
         for variant in variants:
             _check_ready_made(kernel, variant)
@@ -20,40 +22,37 @@ def cells_of(kernel: KernelSpec, variants: Sequence[Variant], table: Table) -> l
     for variant in variants:
         _check_source(variant, table)
         # The variant's own lines come after the kernel's, and win.
-        lines = (*kernel.kconfig, *variant.kconfig)
-        check_kconfig(f"variants.{variant.name}", f"kernels.{kernel.name}.kconfig", lines, variant, table)
+        given = options_of((*kernel.kconfig, *variant.kconfig))
+        with choices_of(f"variants.{variant.name}"):
+            options.check_given(
+                f"kernels.{kernel.name}.kconfig", given, variant.choices, variant.removed, table
+            )
         sharing.setdefault(_compiled_part(variant, table), []).append(variant)
     builds: dict[str, Build] = {}
     for group in sharing.values():
         build = Build(
             kernel,
             tuple(variant.name for variant in group),
-            removed=switches.removed_by(group[0], table),
+            removed=group[0].removed,
             kconfig=group[0].kconfig,
             wanted=tuple(
-                (v.name, n, w) for v in group for n, w in v.choices.items() if _needs_code(n, w, table)
+                (variant.name, name, choice)
+                for variant in group
+                for name, choice in variant.choices.items()
+                if options.needs_code(name, choice, table)
             ),
         )
         builds |= dict.fromkeys(build.variants, build)
     return [MatrixCell(kernel, variant, builds[variant.name]) for variant in variants]
 
 
-def _needs_code(name: str, choice: Choice, table: Table) -> bool:
-    return choice not in (False, AUTO) and (name == ALL or not table[name].feature)
-
-
-def _compiled_part(variant: Variant, table: Table) -> object:
+def _compiled_part(variant: Variant, table: Mitigations) -> object:
     """Equal for variants that differ only at boot."""
-    removed = switches.removed_symbols(switches.removed_by(variant, table), table)
-    added = [
-        name
-        for name, row in table.items()
-        if row.on is None and row.needs and variant.choices.get(name) is True
-    ]
-    return frozenset(removed), frozenset(added), frozenset(switches.options_of(variant.kconfig).items())
+    disabled = options.to_disable(variant.removed, table)
+    return frozenset(disabled), variant.added, frozenset(options_of(variant.kconfig).items())
 
 
-def _check_source(variant: Variant, table: Table) -> None:
+def _check_source(variant: Variant, table: Mitigations) -> None:
     for name, choice in variant.choices.items():
         if choice is False and name != ALL and table[name].off is None and not variant.compile_out:
             hint = "Add compile_out = true to remove it from the kernel."
@@ -67,3 +66,64 @@ def _check_ready_made(kernel: KernelSpec, variant: Variant) -> None:
                 f"variants.{variant.name}.{key}: {kernel.name} is a ready-made kernel, which is not compiled",
                 f"Remove {key}, or limit the variant to kernels from source with kernels = [...].",
             )
+
+
+def kconfig_for(build: Build, table: Mitigations, symbols: Collection[str]) -> list[tuple[str, str]]:
+    """The mitigations' lines and the variant's own `kconfig`, each with where it was asked for.
+
+    `symbols` are those of the tree at hand.
+    """
+    where = f"variants.{build.variants[0]}"
+    given = options_of((*build.kernel.kconfig, *build.kconfig))
+    from_nothing = build.kernel.config in FRAGMENTS
+    lines = {
+        symbol: ("n", f"{where}.{name}") for symbol, name in options.to_disable(build.removed, table).items()
+    }
+
+    def enable(names: Sequence[str], source: str) -> None:
+        for symbol in names:
+            if symbol not in given:
+                lines.setdefault(symbol, ("y", source))
+
+    if from_nothing:
+        enable(options.to_enable_always(build.removed, given, table), "kernel-configs/mitigations.toml")
+    for variant, name, choice in build.wanted:
+        with choices_of(f"variants.{variant}"):
+            options.check_tree(name, choice, table, build.kernel.name, symbols)
+        enable(
+            options.to_enable(name, choice, table, from_nothing=from_nothing), f"variants.{variant}.{name}"
+        )
+    result = [
+        (f"CONFIG_{name}={value}", source) for name, (value, source) in lines.items() if name in symbols
+    ]
+    return result + [(line, f"{where}.kconfig") for line in build.kconfig]
+
+
+def check_config(variant: Variant, table: Mitigations, config: Mapping[str, str] | None) -> None:
+    """`config` is the kernel's, by symbol, or None where it is unknown."""
+    if config is not None:
+        with choices_of(f"variants.{variant.name}"):
+            options.check_config(variant.choices, table, config)
+
+
+def parameters_for(
+    variant: Variant, table: Mitigations, config: Mapping[str, str] | None, inherited: Sequence[str] = ()
+) -> tuple[str, ...]:
+    """The boot parameters of a cell, if its kernel can meet the variant's choices.
+
+    `inherited` is the command line that the kernel is normally booted with. The result includes it, but for
+    what the variant overrides and what would break the sweep.
+    """
+    check_config(variant, table, config)
+    # What follows "--" is for the host's init.
+    inherited = list(itertools.takewhile(lambda word: word != "--", inherited))
+    with choices_of(f"variants.{variant.name}"):
+        words = switches.parameters(
+            variant.choices,
+            table,
+            modern=switches.knows_all_off(config),
+            given=variant.cmdline,
+            inherited=[word for word in inherited if not parameters.reserved(word)],
+        )
+    parameters.check_length(f"variants.{variant.name}", words)
+    return words

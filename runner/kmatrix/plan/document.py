@@ -1,9 +1,11 @@
-"""From the bytes of a TOML file to checked tables, with errors that name the key."""
+"""From the bytes of a TOML file to checked tables, names and paths, with errors that name the key."""
 
+import contextlib
 import json
+import os
 import re
 import tomllib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from kmatrix.formats.secrets import masked
 from kmatrix.host.errors import BadInput, suggest
+from kmatrix.mitigations.choices import ChoiceError, Contradiction
 
 MAX_BYTES = 256 * 1024
 NAME = r"[A-Za-z0-9][A-Za-z0-9._+-]{0,63}"
@@ -40,6 +43,7 @@ _EXPECTED = {
     "dict_type": "a table",
     "model_type": "a table",
 }
+_LIMITS = ("literal_error", "greater_than_equal", "less_than", "less_than_equal")
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -84,28 +88,6 @@ def parse(text: str) -> dict[str, Any]:
         raise BadInput("a number is too long") from None
 
 
-def undot(tables: Any, fields: Iterable[str]) -> Any:
-    """`[kernels.6.12]` as the table "6.12". TOML reads it as a table "12" inside a table "6"."""
-    if not isinstance(tables, dict):
-        return tables
-    known, result = set(fields), {}
-    pending = list(reversed(tables.items()))
-    while pending:
-        name, table = pending.pop()
-        if isinstance(table, dict) and table and len(name) <= 64:
-            inner = [key for key, value in table.items() if isinstance(value, dict) and key not in known]
-            if len(inner) < len(table):
-                inner = [key for key in inner if key[:1].isdigit()]
-            pending += [(f"{name}.{key}", table[key]) for key in reversed(inner)]
-            nested = set(inner)
-            if not (table := {key: value for key, value in table.items() if key not in nested}):
-                continue
-        if name in result:
-            raise BadInput(f'the table "{name}" is given twice')
-        result[name] = table
-    return result
-
-
 def check_names(key: str, names: Iterable[str]) -> None:
     for name in names:
         if not re.fullmatch(NAME, name):
@@ -141,7 +123,7 @@ def checked(model: type[Model], data: object, key: str = "") -> Model:
         raise BadInput(f"{where}: {shown(error['input'])} is not understood", wanted)
     same = [other for other in errors if other["loc"][: len(path)] == error["loc"][: len(path)]]
     choices = dict.fromkeys(_EXPECTED.get(e["type"], e["msg"].removeprefix("Input should be ")) for e in same)
-    if error["type"] in _EXPECTED or error["msg"].startswith("Input should be "):
+    if error["type"] in (*_EXPECTED, *_LIMITS):
         raise BadInput(f"{where} has to be {', or '.join(choices)}, not {shown(error['input'])}")
     raise BadInput(f"{where}: {error['msg']}")
 
@@ -165,3 +147,40 @@ def _locate(schema: Mapping[str, Any], location: Sequence[str | int]) -> tuple[l
             node = node.get("properties", {}).get(step) or node.get("additionalProperties") or {}
             node = {} if isinstance(node, bool) else node
     return path, parent
+
+
+@contextlib.contextmanager
+def choices_of(key: str, if_contradictory: str = "") -> Iterator[None]:
+    """Blame `key` for a choice that cannot be met. `if_contradictory` replaces a contradiction's hint."""
+    try:
+        yield
+    except Contradiction as error:
+        raise BadInput(f"{key}: {error}", if_contradictory or error.hint) from None
+    except ChoiceError as error:
+        raise BadInput(f"{key}: {error}", error.hint) from None
+
+
+def existing_path(key: str, text: str, folder: Path, hint: str = "") -> Path:
+    """A relative path starts from `folder`. `key` is where it was written."""
+    if not text or "\0" in text:
+        raise BadInput(f"{key}: {text!r} is not a path", hint)
+    path = folder.absolute() / os.path.expanduser(text)
+    if os.path.exists(path):
+        return path
+    if re.match(r"[\w.]+:", text):
+        raise BadInput(f"{key}: {text!r} is not understood", hint)
+    raise BadInput(f"{key}: {path} does not exist", hint or "Paths are relative to the matrix file.")
+
+
+def existing_file(key: str, text: str, folder: Path, hint: str = "") -> Path:
+    path = existing_path(key, text, folder, hint)
+    if not path.is_file():
+        raise BadInput(f"{key}: {path} is not a file", hint)
+    return path
+
+
+def existing_folder(key: str, text: str, folder: Path) -> Path:
+    path = existing_path(key, text, folder)
+    if not path.is_dir():
+        raise BadInput(f"{key}: {path} is not a folder")
+    return path

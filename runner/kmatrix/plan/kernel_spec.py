@@ -1,6 +1,7 @@
 """A `[kernels.NAME]` table, checked. Nothing is downloaded or unpacked here."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -8,8 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.host.urls import split_login
-from kmatrix.plan.document import shown
-from kmatrix.plan.paths import existing_file, existing_folder, existing_path
+from kmatrix.plan.document import existing_file, existing_folder, existing_path, shown
 
 # The configurations that kmatrix ships, and the files in kernel-configs/ that make each.
 FRAGMENTS = {"qemu": ("base", "qemu"), "metal": ("base", "qemu", "metal")}
@@ -140,8 +140,10 @@ def kernel_spec(name: str, table: KernelTable, folder: Path) -> KernelSpec:
             if getattr(table, setting):
                 hint = "Remove it, or give a source in place of the binary."
                 raise BadInput(f"{key}.{setting}: a ready-made kernel is not compiled", hint)
-        texts = [table.binary] if isinstance(table.binary, str) else table.binary
-        spec = KernelSpec(name, ", ".join(texts), binary=_binary(key, texts, table.modules, folder))
+        spec = binary_spec(name, f"{key}.binary", table.binary, folder)
+        if isinstance(spec.binary, BzImage) and table.modules is not None:
+            modules = existing_folder(f"{key}.modules", table.modules, folder)
+            spec = replace(spec, binary=replace(spec.binary, modules=modules))
     elif table.source is not None and table.binary is None:
         text, login = split_login(table.source)
         source = _source(f"{key}.source", text, folder)
@@ -162,6 +164,11 @@ def kernel_spec(name: str, table: KernelTable, folder: Path) -> KernelSpec:
     return spec
 
 
+def binary_spec(name: str, key: str, given: str | list[str], folder: Path) -> KernelSpec:
+    texts = [given] if isinstance(given, str) else given
+    return KernelSpec(name, ", ".join(texts), binary=_binary(key, texts, folder))
+
+
 def _source(key: str, text: str, folder: Path) -> Source:
     if package := debian_package(text):
         return package
@@ -180,17 +187,17 @@ def _source(key: str, text: str, folder: Path) -> Source:
     return Folder(path) if path.is_dir() else Tarball(path)
 
 
-def _binary(key: str, texts: list[str], modules: str | None, folder: Path) -> Binary:
+def _binary(key: str, texts: list[str], folder: Path) -> Binary:
     if texts == ["host"]:
         return Host()
     if len(texts) == 1 and (package := debian_package(texts[0])):
         return package
-    paths = tuple(existing_file(f"{key}.binary", text, folder, _BINARY_FORMS) for text in texts)
+    paths = tuple(existing_file(key, text, folder, _BINARY_FORMS) for text in texts)
     if paths and all(path.suffix.lower() == ".deb" for path in paths):
         return DebFiles(paths)
     if len(paths) != 1:
-        raise BadInput(f"{key}.binary: a list has to name .deb files", _BINARY_FORMS)
-    return BzImage(paths[0], None if modules is None else existing_folder(f"{key}.modules", modules, folder))
+        raise BadInput(f"{key}: a list has to name .deb files", _BINARY_FORMS)
+    return BzImage(paths[0])
 
 
 def _config(key: str, text: str, folder: Path) -> str | Path:
@@ -203,6 +210,12 @@ def kconfig_line(key: str, line: str) -> str:
         hint = 'Write CONFIG_NAME=y, =m, =n, a number or a "string".'
         raise BadInput(f"{key}: {shown(line)} is not a Kconfig line", hint)
     return line.strip()
+
+
+def options_of(lines: Sequence[str]) -> dict[str, str]:
+    """What checked Kconfig lines set, by symbol."""
+    matches = filter(None, map(KCONFIG_LINE.fullmatch, lines))
+    return {match[1] or match[3]: match[2] or "n" for match in matches}
 
 
 def debian_package(text: str) -> DebianPackage | None:

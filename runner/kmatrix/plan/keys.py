@@ -18,7 +18,7 @@ _DEFAULT = Settings()
 
 
 class VariantTable(Strict):
-    """A wish: these mitigations on or off, these further options and parameters."""
+    """These mitigations on or off, these further options and parameters."""
 
     # The other keys are the names of mitigations, which the matrix itself can add to.
     model_config = ConfigDict(extra="allow")
@@ -77,7 +77,7 @@ class MatrixFile(Strict):
     sysctl: dict[str, Any] = Field({}, description="Sysctls for every variant.")
     kernels: dict[str, KernelTable] = Field({}, description="Source trees and ready-made kernels, by name.")
     variants: dict[str, VariantTable] = Field({}, description="Variants, by name.")
-    axes: dict[str, list[Any]] = Field({}, description="A variant for every combination of these wishes.")
+    axes: dict[str, list[Any]] = Field({}, description="A variant for every combination of these choices.")
     workload: dict[str, WorkloadTable] = Field({}, description="Own workloads, or changes to built-in ones.")
     mitigation: dict[str, dict[str, Any]] = Field({}, max_length=50, description="New or changed rows.")
     machine: MachineTable | None = None

@@ -5,14 +5,15 @@ from pathlib import Path
 
 from kmatrix.formats.mitigations import Choice
 from kmatrix.formats.plan import Analysis, Settings
+from kmatrix.mitigations.table import Mitigations
 from kmatrix.plan.kernel_spec import KernelSpec
-from kmatrix.plan.table import Table
 from kmatrix.plan.workloads import WorkloadSpec
 
 
 @dataclass(frozen=True)
 class Variant:
-    """`wishes` include what the matrix's own entail.
+    """`choices` include all that the matrix's own entail. `removed` names the mitigations that are compiled
+    out, and `added` those that have no switch and are compiled in.
 
     `microcode` is what the matrix gave for it, or for all variants: `debian:PACKAGE` or a path.
     """
@@ -24,13 +25,15 @@ class Variant:
     kconfig: tuple[str, ...] = ()
     sysctls: dict[str, str] = field(default_factory=dict)
     microcode: str = ""
+    removed: tuple[str, ...] = ()
+    added: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Build:
     """One compile. `removed` names the mitigations that are compiled out; `variants` share the result.
 
-    `wanted` holds each variant, mitigation and wish that the result has to be able to meet.
+    `wanted` holds each variant, mitigation and choice that the result has to be able to meet.
     """
 
     kernel: KernelSpec
@@ -69,7 +72,7 @@ class Matrix:
     workloads: tuple[WorkloadSpec, ...]
     analysis: Analysis
     settings: Settings
-    table: Table
+    table: Mitigations
 
     @property
     def boots(self) -> int:

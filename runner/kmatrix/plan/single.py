@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from kmatrix.host.errors import BadInput, blame
-from kmatrix.plan import document
+from kmatrix.plan import document, spellings
 from kmatrix.plan.workloads import MANIFEST, WorkloadSpec, WorkloadTable, built_in, workload_specs
 
 
@@ -22,7 +22,7 @@ def single_workload(
     if matrix:
         with blame(matrix):
             content = document.parse(document.read_text(matrix))
-        tables = document.undot(content.get("workload", {}), WorkloadTable.model_fields)
+        tables = spellings.undot(content.get("workload", {}), WorkloadTable.model_fields)
         folder, quick = matrix.absolute().parent, quick or content.get("quick") is True
         keys = tables.get(word, {}) if isinstance(tables, dict) else {}
     elif word not in built_in() and ("/" in word or Path(word).exists()):

@@ -1,16 +1,18 @@
-"""The mitigation table: the rows of kernel-configs/mitigations.toml, and a matrix's own on top."""
+"""Reading the mitigation table: the rows of kernel-configs/mitigations.toml, and a matrix's own on top."""
 
 import functools
 import re
 from collections.abc import Iterable, Mapping
 from typing import Annotated, Any
 
-from pydantic import Field, PrivateAttr
+from pydantic import Field
 
-from kmatrix.formats.mitigations import ALL, AUTO, KNOWN, Choice, Cleared, Status
+from kmatrix.formats.mitigations import ALL, AUTO, KNOWN, Bit, Choice, Cleared, Reading, Rule, Status
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.host.resources import resource
-from kmatrix.plan import cmdline
+from kmatrix.mitigations import cmdline
+from kmatrix.mitigations.table import Mitigation, Mitigations, Mode, Needs
+from kmatrix.plan import parameters, spellings
 from kmatrix.plan.document import Strict, check_names, checked, parse, shown
 
 Symbol = Annotated[str, Field(pattern=r"^[A-Za-z0-9_]+$")]
@@ -39,7 +41,7 @@ class BitTable(Strict):
     unless_part: list[Text] = Field([], description="The parts of a shared line that say that it is set.")
 
 
-class Mode(Strict):
+class ModeTable(Strict):
     """A named way to mitigate."""
 
     cmdline: str = Field(description="The boot parameters that select it.")
@@ -48,16 +50,18 @@ class Mode(Strict):
     implies: dict[str, bool] = Field({}, description="Other mitigations that it turns on or off.")
 
 
-class Row(Strict):
+class MitigationTable(Strict):
     """One mitigation: its Kconfig names, its boot parameters and how to see it at run time."""
 
     title: str = ""
     kconfig: list[Symbol] = Field([], description="Kconfig options that compile_out removes.")
     needs: list[Symbols] = Field([], description='Kconfig options that it needs. "A|B" is either.')
+    always_built: bool = Field(False, description="The qemu and metal configurations ask for its needs.")
     on: str | None = Field(None, description='The boot parameters for true; "" if it is on by default.')
     off: str | None = Field(None, description="The boot parameters for false.")
     also_off: list[Text] = Field([], description="Other parameters that switch it off.")
-    modes: dict[str, Mode] = Field({}, description="Its named modes, by the kernel's own word.")
+    off_suffix: str = Field("", description="A word that switches it off after a comma in any parameter.")
+    modes: dict[str, ModeTable] = Field({}, description="Its named modes, by the kernel's own word.")
     file: str = Field("", description="Its file in /sys/devices/system/cpu/vulnerabilities.")
     parts: list[Text] = Field([], description="The labels of its parts, where it shares the file.")
     flags: list[Text] = Field([], description="CPU flags, any of which shows that it is on.")
@@ -70,45 +74,7 @@ class Row(Strict):
     brings: list[str] = Field([], description="Mitigations that can be on because it is.")
     feature: bool = Field(False, description="A CPU feature, which `mitigations = false` leaves alone.")
     threads: bool = Field(False, description="It is on while a core runs more than one thread.")
-    note: str = Field("", description="Said when a boot does not have it on as wished.")
-    _own: bool = PrivateAttr(False)
-
-    @property
-    def own(self) -> bool:
-        """The matrix brought its switch, so `mitigations=off` cannot be trusted to cover it."""
-        return self._own
-
-    @property
-    def part_of_all(self) -> bool:
-        """Whether `mitigations = false` switches it off at boot."""
-        return self.off is not None and not self.feature
-
-    def parameters(self, choice: Choice) -> tuple[str, ...]:
-        if isinstance(choice, str):
-            return () if choice == AUTO else cmdline.split(self.modes[choice].cmdline)
-        return cmdline.split((self.on if choice else self.off) or "")
-
-    @functools.cached_property
-    def ways_off(self) -> set[str]:
-        return {
-            cmdline.plain(word) for text in (self.off or "", *self.also_off) for word in cmdline.split(text)
-        }
-
-    @functools.cached_property
-    def keys(self) -> set[str]:
-        """The names of all boot parameters that bear on it."""
-        texts = [self.on or "", self.off or "", *self.also_off, *(m.cmdline for m in self.modes.values())]
-        return {cmdline.key(word) for text in texts for word in cmdline.split(text)}
-
-    def needed(self, choice: Choice) -> list[list[str]]:
-        """For each Kconfig option that the wish needs, the names that it has had."""
-        if choice in (False, AUTO):
-            return []
-        needs = self.needs + (self.modes[choice].needs if isinstance(choice, str) else [])
-        return [need.split("|") for need in needs]
-
-
-Table = Mapping[str, Row]
+    note: str = Field("", description="Said when a boot does not have it on as asked.")
 
 
 @functools.cache
@@ -116,7 +82,7 @@ def _built_in() -> dict[str, Any]:
     return parse(resource("kernel-configs/mitigations.toml").read_text("utf-8"))
 
 
-def load_table(own: Mapping[str, Any] | None = None, taken: Iterable[str] = ()) -> Table:
+def load_table(own: Mapping[str, Any] | None = None, taken: Iterable[str] = ()) -> Mitigations:
     """`own` holds a matrix's `[mitigation.NAME]` tables. `taken` are words that cannot name a row."""
     rows, own = dict(_built_in()), own or {}
     check_names("mitigation", own)
@@ -124,11 +90,69 @@ def load_table(own: Mapping[str, Any] | None = None, taken: Iterable[str] = ()) 
         if name in (ALL, *taken):
             raise BadInput(f"mitigation.{name}: a variant already has a key of that name", "Choose another.")
         rows[name] = _overlay(rows.get(name, {}), row)
-    table = {name: checked(Row, row, f"mitigation.{name}") for name, row in rows.items()}
-    for name, row in own.items():
-        table[name]._own = "off" in row
+    table = {name: checked(MitigationTable, row, f"mitigation.{name}") for name, row in rows.items()}
+    for name in own:
         _check_row(name, table)
-    return table
+    return {name: _mitigation(name, row, own="off" in own.get(name, ())) for name, row in table.items()}
+
+
+def _mitigation(name: str, row: MitigationTable, *, own: bool) -> Mitigation:
+    return Mitigation(
+        rule=_rule(name, row),
+        title=row.title,
+        needs=_needs(row.needs),
+        on=None if row.on is None else cmdline.split(row.on),
+        off=None if row.off is None else cmdline.split(row.off),
+        also_off=tuple(map(cmdline.split, row.also_off)),
+        off_suffix=row.off_suffix,
+        modes={
+            word: Mode(cmdline.split(m.cmdline), _needs(m.needs), m.implies) for word, m in row.modes.items()
+        },
+        group=row.group,
+        part_of=row.part_of,
+        rests_on=row.rests_on,
+        shared_with=tuple(row.shared_with),
+        feature=row.feature,
+        always_built=row.always_built,
+        own=own,
+    )
+
+
+def _needs(texts: list[str]) -> Needs:
+    return tuple(tuple(text.split("|")) for text in texts)
+
+
+def _rule(name: str, row: MitigationTable) -> Rule:
+    readings = [
+        Reading(r.text, r.status, r.mode, r.status == "off" if r.vulnerable is None else r.vulnerable)
+        for r in row.readings
+    ]
+    readings += [Reading(text, "on", word) for word, mode in row.modes.items() for text in mode.reads]
+    return Rule(
+        name,
+        file=row.file,
+        parts=tuple(row.parts),
+        flags=tuple(row.flags),
+        symbols=tuple(row.kconfig),
+        readings=tuple(readings),
+        part_of_all=row.off is not None and not row.feature,
+        brings=(*row.brings, *row.shared_with),
+        note=row.note,
+        bits=tuple(map(_bit, row.bits)),
+        threads=row.threads,
+    )
+
+
+def _bit(given: BitTable) -> Bit:
+    return Bit(
+        hex(given.msr),
+        given.bit,
+        given.meaning,
+        given.cleared,
+        wrong_if=tuple(given.wrong_if),
+        unless_mode=tuple(given.unless_mode),
+        unless_part=tuple(given.unless_part),
+    )
 
 
 def _overlay(base: Any, own: Any, key: str = "") -> Any:
@@ -141,15 +165,15 @@ def _overlay(base: Any, own: Any, key: str = "") -> Any:
     return own
 
 
-def _check_row(name: str, table: Table) -> None:
+def _check_row(name: str, table: Mapping[str, MitigationTable]) -> None:
     row, key = table[name], f"mitigation.{name}"
     if not (row.file or row.flags or row.kconfig or row.threads):
         hint = f"Give its file in /sys/devices/system/cpu/vulnerabilities. {suggest(name, _built_in())}"
         raise BadInput(f"{key} has no file, flags or kconfig, so no boot could show it", hint)
     for setting in ("on", "off"):
-        cmdline.checked(f"{key}.{setting}", getattr(row, setting) or "")
+        parameters.checked(f"{key}.{setting}", getattr(row, setting) or "")
     for text in row.also_off:
-        cmdline.checked(f"{key}.also_off", text)
+        parameters.checked(f"{key}.also_off", text)
     if row.group:
         check_names(f"{key}.group", [row.group])
     for symbol in (*row.kconfig, *row.needs, *(need for mode in row.modes.values() for need in mode.needs)):
@@ -159,7 +183,7 @@ def _check_row(name: str, table: Table) -> None:
     for word, mode in row.modes.items():
         if word in (AUTO, "on", "off", "true", "false") or not re.fullmatch(r"[\w,.+-]{1,32}", word, re.A):
             raise BadInput(f"{key}.modes: {shown(word)} cannot name a mode", "Use the kernel's own word.")
-        cmdline.checked(f"{key}.modes.{word}.cmdline", mode.cmdline)
+        parameters.checked(f"{key}.modes.{word}.cmdline", mode.cmdline)
         if not row.file or not (mode.reads or any(reading.mode == word for reading in row.readings)):
             hint = 'Give the row a file and the mode its string: reads = ["Mitigation: ..."].'
             raise BadInput(f"{key}.modes.{word} could not be verified", hint)
@@ -169,10 +193,24 @@ def _check_row(name: str, table: Table) -> None:
             raise BadInput(f"{key}: {shown(other)} is not another mitigation", suggest(other, table))
 
 
-def nearest(word: str, table: Table, others: Iterable[str] = ()) -> str:
+def nearest(word: str, table: Mitigations, others: Iterable[str] = ()) -> str:
     """A hint for an unknown key. People also know a mitigation by its sysfs file or its boot parameter."""
     plain = word.lower().replace("-", "_")
     for name, row in table.items():
-        if plain in (name, row.file, *row.keys) and not row.part_of:
+        if plain in (name, row.rule.file, *row.keys) and not row.part_of:
             return f"Did you mean {name}?"
     return suggest(word[:100], [*others, ALL, *table])
+
+
+def read_choice(
+    where: str, name: str, value: object, table: Mitigations, other_keys: Iterable[str] = ()
+) -> Choice:
+    if name != ALL and name not in table:
+        raise BadInput(f"{where}.{name}: unknown key", nearest(name, table, other_keys))
+    modes = [] if name == ALL else [AUTO, *table[name].modes]
+    value = spellings.choice(value, modes)
+    if isinstance(value, bool) or (isinstance(value, str) and value in modes):
+        return value
+    hint = suggest(value[:100], modes) if isinstance(value, str) and len(modes) > 1 else ""
+    choices = ", ".join(["true", "false", *map(shown, modes)])
+    raise BadInput(f"{where}.{name} cannot be {shown(value)}", f"{hint} It takes {choices}.".strip())

@@ -7,8 +7,10 @@ import pytest
 
 from kmatrix.formats.records import Facts
 from kmatrix.kernels.sources.trees import source_tree
+from kmatrix.mitigations import cmdline
 from kmatrix.mitigations.evidence import read_states
-from kmatrix.plan import cmdline, switches
+from kmatrix.mitigations.options import symbols
+from kmatrix.mitigations.table import rules
 from kmatrix.plan.kernel_spec import KernelTable, kernel_spec
 from kmatrix.plan.table import load_table
 
@@ -36,10 +38,10 @@ def test_the_table_covers_the_tree(package, later):
 
     options = set(re.findall(r"^config (\w+)", menu.partition("\nendif")[0], re.MULTILINE))
     assert len(options) > 10
-    assert options - set(switches.symbols(TABLE)) <= {"CALL_THUNKS_DEBUG"}
+    assert options - set(symbols(TABLE)) <= {"CALL_THUNKS_DEBUG"}
 
     files = set(re.findall(r"DEVICE_ATTR\((\w+), 0444, cpu_show_", sysfs)) - OTHER_FILES
-    assert files == {row.file for row in TABLE.values()} - {""}
+    assert files == {row.rule.file for row in TABLE.values()} - {""}
 
     # KVM's parameter is a module's, and is declared another way.
     settings = [(row, choice) for row in TABLE.values() for choice in (True, False, *row.modes)]
@@ -61,8 +63,8 @@ def test_the_table_covers_the_tree(package, later):
     ]
     assert len(strings) > 50
     for name, constant, text in strings:
-        facts = Facts("", vulnerabilities={TABLE[name].file: text})
-        state = read_states(switches.rules(TABLE), facts, None)[name]
+        facts = Facts("", vulnerabilities={TABLE[name].rule.file: text})
+        state = read_states(rules(TABLE), facts, None)[name]
         assert state.status != "unknown", text
         if re.search(r"(?<!TSX)_(OFF|NONE)$", constant):
             assert state.status == "off", text

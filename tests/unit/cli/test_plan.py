@@ -11,9 +11,9 @@ from kmatrix.cli.main import main
 from kmatrix.formats.records import Facts
 from kmatrix.host.resources import resource
 from kmatrix.mitigations.evidence import read_states
-from kmatrix.plan.starter import starter
-from kmatrix.plan.switches import rules
+from kmatrix.mitigations.table import rules
 from kmatrix.plan.table import load_table
+from kmatrix.plan.write.starter import starter
 from tests.unit.plan.matrices import STOCK, load, with_variant
 
 INSECURE = str(resource("examples/insecure.toml"))
@@ -59,7 +59,7 @@ def test_plan_imports_nothing_heavy_and_leaves_no_cache(tmp_path):
     environment = {"XDG_CACHE_HOME": str(tmp_path), "HOME": str(tmp_path)}
     words = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True).split()
     assert "pydantic" in words
-    assert {"numpy", "scipy", "matplotlib", "jinja2", "rich"}.isdisjoint(words)
+    assert {"numpy", "scipy", "matplotlib", "jinja2"}.isdisjoint(words)
     assert list(tmp_path.iterdir()) == []
 
 

@@ -7,7 +7,7 @@ import pytest
 from kmatrix.formats.journal import Journal
 from kmatrix.host import cache, process
 from kmatrix.host.errors import BadInput
-from kmatrix.image import build, requirements
+from kmatrix.image import build, requirements, resolve
 from kmatrix.initramfs import newc
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.plan.load import load_matrix
@@ -87,7 +87,7 @@ def test_a_pack_needs_the_modules_that_mount_it(tmp_path):
 
 
 def test_what_is_hopeless_is_refused_before_any_kernel_is_compiled(tmp_path, monkeypatch):
-    monkeypatch.setattr(build, "obtain", lambda _: pytest.fail("it came to the kernels"))
+    monkeypatch.setattr(resolve, "obtain", lambda _: pytest.fail("it came to the kernels"))
     (tmp_path / "run").write_text("#!/bin/bash\n")
     (tmp_path / "run").chmod(0o755)
     with pytest.raises(BadInput, match="its interpreter /bin/bash is missing"):

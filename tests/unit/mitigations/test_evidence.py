@@ -7,7 +7,7 @@ import pytest
 
 from kmatrix.formats.records import Facts
 from kmatrix.mitigations.evidence import msr_problems, read_states, unmet
-from kmatrix.plan.switches import rules
+from kmatrix.mitigations.table import rules
 from kmatrix.plan.table import load_table
 
 RULES = rules(load_table())
@@ -140,11 +140,11 @@ SSB = "Mitigation: Speculative Store Bypass disabled"
         ("tsa", {"tsa": "Something new"}, ["auto"], [True, False]),
     ],
 )
-def test_wishes_against_strings(name, files, met, not_met):
+def test_choices_against_strings(name, files, met, not_met):
     assert [choice for choice in met + not_met if not problems(saying(**files), **{name: choice})] == met
 
 
-def test_all_off_excuses_what_a_wish_brings_and_what_has_no_switch():
+def test_all_off_excuses_what_a_choice_brings_and_what_has_no_switch():
     clear = "Mitigation: Clear CPU buffers"
     facts = saying(mds=clear, tsx_async_abort=clear, gather_data_sampling="Mitigation: Microcode (locked)")
     assert problems(facts, mitigations=False, mds=True) == []

@@ -10,10 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kmatrix.host.errors import BadInput
-from kmatrix.plan import keys, summary, table
+from kmatrix.plan import keys, table
 from kmatrix.plan.kernel_spec import KernelTable
 from kmatrix.plan.load import load_matrix
 from kmatrix.plan.workloads import WorkloadTable
+from kmatrix.plan.write import summary
 from tests.unit.plan.matrices import SOURCE, STOCK, load, refusal
 
 CLEAN = f"""# Coût de PTI
@@ -119,7 +120,7 @@ def folder(tmp_path_factory):
 def read_or_refuse(folder, text):
     with contextlib.suppress(BadInput):
         matrix = load(folder, text)
-        assert matrix.cells[0].kernel.name in summary.as_text(matrix)
+        assert matrix.cells[0].kernel.name in dict(summary.sections(matrix)["Kernels"])
         assert json.loads(json.dumps(summary.as_json(matrix)))["boots"] == matrix.boots
 
 
@@ -137,10 +138,10 @@ PLACES = {
     "variants.v.": [*keys.VariantTable.model_fields, "mitigations", *ROWS],
     "workload.syscall.": WorkloadTable.model_fields,
     "axes.": ["mitigations", *ROWS],
-    "mitigation.pti.": table.Row.model_fields,
-    "mitigation.smt.": table.Row.model_fields,
-    "mitigation.new.": table.Row.model_fields,
-    "mitigation.spectre_v2.modes.eibrs.": table.Mode.model_fields,
+    "mitigation.pti.": table.MitigationTable.model_fields,
+    "mitigation.smt.": table.MitigationTable.model_fields,
+    "mitigation.new.": table.MitigationTable.model_fields,
+    "mitigation.spectre_v2.modes.eibrs.": table.ModeTable.model_fields,
 }
 WORDS = [
     "v",

@@ -274,7 +274,7 @@ def test_a_faulty_matrix_is_named(tmp_path, top, tail, words):
 
 
 @pytest.mark.parametrize("keys", ['smt = true; cmdline = "mds=full"', 'smt = false; cmdline = "l1tf=full"'])
-def test_a_parameter_that_agrees_with_a_wish_is_passed_on(tmp_path, keys):
+def test_a_parameter_that_agrees_with_a_choice_is_passed_on(tmp_path, keys):
     assert load(tmp_path, with_variant(keys)).cells[0].variant.cmdline == (keys.split('"')[1],)
 
 

@@ -21,7 +21,8 @@ from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.prebuilt.bzimage import read_header
 from kmatrix.kernels.sources.trees import Tree, source_tree
 from kmatrix.kernels.stored import index_modules, stored_kernel
-from kmatrix.plan import switches
+from kmatrix.mitigations.options import symbols as mitigation_symbols
+from kmatrix.plan.cells import kconfig_for
 from kmatrix.plan.kernel_spec import FRAGMENTS, KernelSpec, Toolchain
 from kmatrix.plan.model import Build, Matrix
 
@@ -123,8 +124,8 @@ def _for_sweep(matrix: Matrix, build: Build, tree: Tree) -> Job:
 def recipe_for(matrix: Matrix, build: Build, tree: Tree) -> Recipe:
     spec, symbols = build.kernel, tree.symbols
     asked = [request(line, f"kernels.{spec.name}.kconfig") for line in spec.kconfig]
-    asked += [request(*line) for line in switches.kconfig_for(build, matrix.table, symbols)]
-    wanted = recipe(spec.config, asked, symbols, switches.symbols(matrix.table))
+    asked += [request(*line) for line in kconfig_for(build, matrix.table, symbols)]
+    wanted = recipe(spec.config, asked, symbols, mitigation_symbols(matrix.table))
     if not build.removed:
         return wanted
     local = unquote(wanted.value("LOCALVERSION")).removesuffix(INSECURE) + INSECURE

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from kmatrix.host import inventory
+from kmatrix.host import cache, inventory
 from kmatrix.host.cache import Manifest
 
 
@@ -33,3 +33,13 @@ def _flat(manifest: Manifest) -> dict[str, object]:
         if isinstance(values, Mapping)
         for name, value in values.items()
     }
+
+
+def explain(name: str, manifest: cache.Manifest) -> str:
+    """Whether that kernel would be compiled, and why."""
+    reasons = differences(name, manifest)
+    if reasons is None:
+        return f"{name} would be compiled. The cache holds no kernel yet."
+    if reasons:
+        return f"{name} would be compiled. {summary(reasons, limit=40)}"
+    return f"{name} is cached as kernels/{cache.key(manifest)}"

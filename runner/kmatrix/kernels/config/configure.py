@@ -12,8 +12,8 @@ from kmatrix.kernels.config import requests
 from kmatrix.kernels.config.dotconfig import format_config, read_config
 from kmatrix.kernels.config.requests import Request, Symbols
 from kmatrix.kernels.prebuilt.ready_made import running_config
+from kmatrix.mitigations.options import UMBRELLA
 from kmatrix.plan.kernel_spec import FRAGMENTS
-from kmatrix.plan.switches import UMBRELLA
 
 _LISTED = 30
 _MITIGATION_MENU = re.compile(rf"\b({'|'.join(UMBRELLA)})\b")

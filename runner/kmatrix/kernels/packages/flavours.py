@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from kmatrix.formats.mitigations import ALL
 from kmatrix.formats.secrets import masked
 from kmatrix.kernels.build.builds import INSECURE
-from kmatrix.plan import cmdline, switches
+from kmatrix.mitigations import switches
+from kmatrix.mitigations.options import UMBRELLA
+from kmatrix.mitigations.table import Mitigations
+from kmatrix.plan.cells import parameters_for
+from kmatrix.plan.kernel_spec import options_of
 from kmatrix.plan.model import MatrixCell
-from kmatrix.plan.table import Table
 
-# What an ordinary system misses, and the options of which any one provides it.
+# What an ordinary system needs, and the options of which any one provides it.
 _ORDINARY = {
     "network cards": ("ETHERNET",),
     "SATA or NVMe disks": ("SATA_AHCI", "BLK_DEV_NVME"),
@@ -53,34 +56,30 @@ class Flavour:
         return summary + "\n" + "\n .\n".join(wrapped)
 
 
-def flavour(cell: MatrixCell, table: Table, options: Mapping[str, str]) -> Flavour:
-    parameters = switches.parameters_for(cell.variant, table, options)
+def flavour(cell: MatrixCell, table: Mitigations, options: Mapping[str, str]) -> Flavour:
+    parameters = parameters_for(cell.variant, table, options)
     parameters += tuple(
         f'sysctl.{k}="{v}"' if " " in v else f"sysctl.{k}={v}" for k, v in cell.variant.sysctls.items()
     )
-    off = _off(cell, table, options, parameters)
+    off = _off(cell, table, options)
     name = re.sub(r"[^a-z0-9.+]+", "-", f"{cell.kernel.name}-{cell.variant.name}".lower()).strip("-")
     return Flavour(name.removesuffix(INSECURE) + INSECURE if off else name, off, parameters)
 
 
-def _off(
-    cell: MatrixCell, table: Table, options: Mapping[str, str], parameters: tuple[str, ...]
-) -> tuple[str, ...]:
-    """Whether it was said as a wish, as a raw parameter or as a Kconfig line."""
+def _off(cell: MatrixCell, table: Mitigations, options: Mapping[str, str]) -> tuple[str, ...]:
+    """Whether it was said as a choice, as a raw parameter or as a Kconfig line."""
     assert cell.build
-    words = set(map(cmdline.plain, parameters))
-    given = switches.options_of((*cell.kernel.kconfig, *cell.build.kconfig))
-    if ALL in cell.build.removed or any(given.get(symbol) == "n" for symbol in switches.UMBRELLA):
+    given = options_of((*cell.kernel.kconfig, *cell.build.kconfig))
+    if ALL in cell.build.removed or any(given.get(symbol) == "n" for symbol in UMBRELLA):
         return ("every CPU mitigation that has an option, compiled out",)
-    off = ["every CPU mitigation that has a switch"] if f"{ALL}=off" in words else []
+    modern = switches.knows_all_off(options)
+    switched = switches.switched_off(cell.variant.choices, table, modern=modern, given=cell.variant.cmdline)
+    off = ["every CPU mitigation that has a switch"] if ALL in switched else []
     for name, row in table.items():
-        switched = any(
-            spelling and words >= set(cmdline.split(spelling)) for spelling in (row.off, *row.also_off)
-        )
         removed = name in cell.build.removed or any(given.get(symbol) == "n" for symbol in row.kconfig)
         if removed and any(options.get(symbol) == "n" for symbol in row.kconfig):
             off.append(f"{row.title or name}, compiled out")
-        elif (removed or switched) and not row.feature:
+        elif (removed or name in switched) and not row.feature:
             off.append(row.title or name)
     return tuple(off)
 

@@ -18,7 +18,7 @@ from kmatrix.kernels.prebuilt import shipped_config
 from kmatrix.kernels.prebuilt.bzimage import read_header
 from kmatrix.kernels.prebuilt.shipped_config import MODULE_FOLDERS, Places
 from kmatrix.kernels.stored import NOT_MODULES, index_modules, stored_kernel
-from kmatrix.plan import cmdline
+from kmatrix.mitigations import cmdline
 from kmatrix.plan.kernel_spec import BzImage, DebFiles, DebianPackage, KernelSpec
 
 _PARTS = re.compile(r"linux-(image|binary|modules|base)-")

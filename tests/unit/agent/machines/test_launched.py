@@ -15,7 +15,7 @@ from kmatrix.formats.workloads import Result, Workload
 from kmatrix.image.cmdline import cell_cmdline, launcher_cmdline
 from kmatrix.linux import x86
 from kmatrix.linux.errors import Stop
-from kmatrix.plan.switches import rules
+from kmatrix.mitigations.table import rules
 from kmatrix.plan.table import load_table
 from tests.md_superblock import DATA_OFFSET, UUID, superblock
 from tests.unit.fake_machine import FakeMachine, every_boot, finished, make_cell, make_plan

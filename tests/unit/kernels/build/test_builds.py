@@ -156,7 +156,7 @@ def test_old_tree_errors_have_their_remedy(tmp_path, line, remedy):
     assert remedy in failure.hint
 
 
-def test_a_cache_whose_path_kbuild_cannot_take_compiles_in_an_annex(shop, monkeypatch, capsys):
+def test_a_cache_whose_path_kbuild_cannot_take_compiles_elsewhere(shop, monkeypatch, capsys):
     (elsewhere := shop.folder / "elsewhere").mkdir()
     monkeypatch.setattr(relocation, "_PARENT", str(elsewhere))
     shop.kernel()

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 
 from kmatrix.formats.mitigations import State
 from kmatrix.formats.records import Facts
-from kmatrix.plan.designs import groups
-from kmatrix.plan.table import Table
+from kmatrix.mitigations.table import Mitigations, groups
 
 _TEXT = """\
 {machine}
@@ -51,7 +50,7 @@ binary = "debian:linux-image-amd64"
 """
 
 
-def starter(facts: Facts, states: Mapping[str, State], table: Table, host_kernel: bool) -> str:
+def starter(facts: Facts, states: Mapping[str, State], table: Mitigations, host_kernel: bool) -> str:
     """`host_kernel` says whether the running kernel can be a cell."""
     on = [name for name, row in table.items() if row.part_of_all and states[name].status == "on"]
     among = [group for group, members in groups(table).items() if set(members) & set(on)]

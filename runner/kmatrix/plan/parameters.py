@@ -1,9 +1,11 @@
-"""Kernel command lines and sysctls, and the parts of them that a sweep cannot leave to the user."""
+"""The boot parameters and sysctls that a matrix gives, and those that a sweep cannot leave to the user."""
 
 import re
 from collections.abc import Mapping, Sequence
 
 from kmatrix.host.errors import BadInput
+from kmatrix.mitigations.cmdline import key, split
+from kmatrix.plan import spellings
 from kmatrix.plan.document import shown
 
 # x86 takes 2048 bytes. The rest is kept for what the sweep adds.
@@ -32,22 +34,6 @@ _RESERVED = {
 }
 
 
-def split(text: str) -> tuple[str, ...]:
-    """As the kernel does: at spaces, except between double quotes."""
-    return tuple(re.findall(r'(?:[^\s"]|"[^"]*")+', text))
-
-
-def key(word: str) -> str:
-    """A parameter's name. The kernel takes - and _ for the same."""
-    return word.partition("=")[0].strip('"').replace("-", "_")
-
-
-def plain(word: str) -> str:
-    """One spelling for those that the kernel takes for the same."""
-    _, equals, value = word.replace('"', "").partition("=")
-    return key(word) + equals + value
-
-
 def reserved(word: str) -> str:
     """Why a cell cannot be given this parameter, or nothing."""
     name = key(word).replace("/", ".")
@@ -72,16 +58,11 @@ def check_length(where: str, words: Sequence[str]) -> None:
         raise BadInput(f"{where}: the boot parameters take {length} bytes, and the limit is {MAX_LENGTH}")
 
 
-def sysctls(where: str, table: Mapping[str, object], prefix: str = "") -> dict[str, str]:
-    """`vm.swappiness = 1` is a nested table to TOML, and the same as `"vm.swappiness" = 1` here."""
+def sysctls(where: str, table: Mapping[str, object]) -> dict[str, str]:
     result: dict[str, str] = {}
-    for part, value in table.items():
-        name = prefix + part.replace("/", ".")
+    for name, value in spellings.sysctls(table):
         if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name, re.ASCII) or len(name) > 128:
             raise BadInput(f"{where}: {shown(name)} is not a sysctl", "Write it as sysctl -a does.")
-        if isinstance(value, dict):
-            result |= sysctls(where, value, f"{name}.")
-            continue
         if "." not in name:
             raise BadInput(
                 f"{where}: {shown(name)} is not a sysctl", "Give its full name, as in vm.swappiness."

@@ -5,17 +5,20 @@ from hypothesis import strategies as st
 from kmatrix.formats.codec import decode, encode
 from kmatrix.formats.mitigations import Rule
 from kmatrix.host.errors import BadInput
-from kmatrix.plan import cmdline, switches
+from kmatrix.mitigations import cmdline, options
+from kmatrix.mitigations.table import rules
+from kmatrix.plan import cells
+from kmatrix.plan.kernel_spec import options_of
 from kmatrix.plan.model import Variant
 from kmatrix.plan.table import load_table
-from kmatrix.plan.variants import settled
+from kmatrix.plan.variants import resolved
 from tests.unit.plan.matrices import SOURCE, load, with_variant
 
 TABLE = load_table()
 # The mitigation options of three trees. 6.1 has names of both styles.
 OLD = {"PAGE_TABLE_ISOLATION", "RETPOLINE"}
 MIXED = OLD | {"CPU_MITIGATIONS", "RETHUNK", "CPU_SRSO", "CPU_IBRS_ENTRY", "SLS", "MITIGATION_ITS"}
-NEW = {name for name in switches.symbols(TABLE) if name.startswith("MITIGATION_")} | {"CPU_MITIGATIONS"}
+NEW = {name for name in options.symbols(TABLE) if name.startswith("MITIGATION_")} | {"CPU_MITIGATIONS"}
 
 
 @pytest.fixture
@@ -24,7 +27,7 @@ def parameters(tmp_path):
         matrix = load(tmp_path, with_variant(keys))
         config = symbols if symbols is None or isinstance(symbols, dict) else dict.fromkeys(symbols, "y")
         return " ".join(
-            switches.parameters_for(matrix.cells[0].variant, matrix.table, config, inherited.split())
+            cells.parameters_for(matrix.cells[0].variant, matrix.table, config, inherited.split())
         )
 
     return resolve
@@ -34,8 +37,8 @@ def parameters(tmp_path):
 def kconfig(tmp_path):
     def resolve(keys, symbols, kernel=SOURCE):
         matrix = load(tmp_path, with_variant(keys, kernel))
-        lines = switches.kconfig_for(matrix.builds[0], matrix.table, symbols)
-        return switches.options_of([line for line, _ in lines])
+        lines = cells.kconfig_for(matrix.builds[0], matrix.table, symbols)
+        return options_of([line for line, _ in lines])
 
     return resolve
 
@@ -72,12 +75,12 @@ def test_all_off_works_on_a_kernel_that_may_be_older_than_the_parameter(paramete
 @pytest.mark.parametrize("symbols", [OLD, MIXED, NEW, None])
 def test_only_pti_is_made_of_single_switches(parameters, symbols):
     words = parameters("mitigations = false; pti = true", symbols).split()
-    others = {row.off for name, row in TABLE.items() if row.part_of_all and name != "pti"}
+    others = {row.off[0] for name, row in TABLE.items() if row.part_of_all and name != "pti"}
     assert sorted(words) == sorted({"pti=on", *others})
 
 
 @pytest.mark.parametrize("keys", ["retpoline = true", 'spectre_v2 = "eibrs"', "bhi = true", 'its = "auto"'])
-def test_all_off_spares_the_switch_that_a_wish_needs(parameters, keys):
+def test_all_off_spares_the_switch_that_a_choice_needs(parameters, keys):
     words = parameters(f"mitigations = false; {keys}").split()
     assert "nopti" in words
     assert not {"nospectre_v2", "mitigations=off"} & set(words)
@@ -99,7 +102,7 @@ def test_a_hosts_command_line_stays_but_for_what_the_variant_overrides(parameter
 
 
 @pytest.mark.parametrize("keys", ["pti = true", "bhi = true", "bhi = true; retpoline = true"])
-def test_a_hosts_mitigations_off_cannot_undo_a_wish(parameters, keys):
+def test_a_hosts_mitigations_off_cannot_undo_a_choice(parameters, keys):
     assert parameters(keys, inherited="mitigations=off") == parameters(f"mitigations = false; {keys}")
 
 
@@ -113,7 +116,7 @@ def test_a_hosts_mitigations_off_cannot_undo_a_wish(parameters, keys):
         ("mitigations = true", {"CPU_MITIGATIONS": "n"}, "CPU_MITIGATIONS"),
     ],
 )
-def test_a_wish_that_the_kernel_cannot_meet_is_refused_before_booting(parameters, keys, config, word):
+def test_a_choice_that_the_kernel_cannot_meet_is_refused_before_booting(parameters, keys, config, word):
     with pytest.raises(BadInput, match=f"variants.v: .* cannot be met.*{word}"):
         parameters(keys, config)
     assert parameters(keys, None)
@@ -130,12 +133,12 @@ def test_kconfig_names_are_those_of_the_tree(kconfig, symbols, prefix):
     assert kconfig("pti = false; compile_out = true", symbols) == expected
 
 
-def test_a_wish_at_boot_changes_nothing_in_our_own_configurations(kconfig):
+def test_a_choice_at_boot_changes_nothing_in_our_own_configurations(kconfig):
     assert kconfig('retbleed = "stuff"; srso = true; pti = false', NEW) == kconfig("", NEW)
     assert kconfig("sls = true", NEW) == kconfig("", NEW) | {"MITIGATION_SLS": "y"}
 
 
-def test_another_configuration_gains_only_what_is_wished(kconfig):
+def test_another_configuration_gains_only_what_is_chosen(kconfig):
     kernel = SOURCE.replace("qemu", "defconfig")
     assert kconfig("pti = false", MIXED, kernel) == {}
     assert kconfig("pti = true", MIXED, kernel) == {"CPU_MITIGATIONS": "y", "PAGE_TABLE_ISOLATION": "y"}
@@ -146,7 +149,7 @@ def test_the_users_own_line_wins_over_our_default(kconfig):
     assert kconfig('kconfig = ["CONFIG_RETPOLINE=n"]', OLD) == {"PAGE_TABLE_ISOLATION": "y", "RETPOLINE": "n"}
 
 
-def test_compiling_all_out_keeps_what_a_wish_needs(kconfig):
+def test_compiling_all_out_keeps_what_a_choice_needs(kconfig):
     assert kconfig("mitigations = false; compile_out = true", MIXED) == dict.fromkeys(MIXED, "n")
     only_pti = kconfig("mitigations = false; pti = true; compile_out = true", MIXED)
     assert only_pti == dict.fromkeys(MIXED, "n") | {"CPU_MITIGATIONS": "y", "PAGE_TABLE_ISOLATION": "y"}
@@ -165,30 +168,30 @@ def test_a_tree_without_the_option_is_refused_before_compiling(kconfig):
 
 
 def test_the_rules_survive_the_journal():
-    assert decode(tuple[Rule, ...], encode(switches.rules(TABLE))) == switches.rules(TABLE)
+    assert decode(tuple[Rule, ...], encode(rules(TABLE))) == rules(TABLE)
 
 
 def test_every_built_in_row_would_pass_as_a_users():
     assert load_table({name: {} for name in TABLE}) == TABLE
 
 
-WISHES = st.fixed_dictionaries(
+CHOICES = st.fixed_dictionaries(
     {},
     optional={"mitigations": st.booleans()}
     | {name: st.sampled_from([True, False, "auto", *TABLE[name].modes]) for name in TABLE},
 )
 
 
-@given(st.lists(st.sampled_from([*TABLE]), max_size=4), WISHES)
+@given(st.lists(st.sampled_from([*TABLE]), max_size=4), CHOICES)
 def test_no_accepted_variant_sets_a_parameter_two_ways(names, choices):
     choices = {
         name: choice for name, choice in choices.items() if name in ("mitigations", "spectre_v2", *names)
     }
     try:
-        variant = settled("v", Variant("v", choices), TABLE)
+        variant = resolved("v", Variant("v", choices), TABLE)
     except BadInput as error:
         assert "contradicts" in str(error)
         return
-    keys = [cmdline.key(word).removeprefix("no") for word in switches.parameters_for(variant, TABLE, None)]
+    keys = [cmdline.key(word).removeprefix("no") for word in cells.parameters_for(variant, TABLE, None)]
     assert len(keys) == len(set(keys))
-    assert settled("v", variant, TABLE) == variant
+    assert resolved("v", variant, TABLE) == variant

@@ -4,19 +4,19 @@ from typing import Any
 
 from kmatrix.formats.mitigations import ALL, AUTO
 from kmatrix.plan.keys import MatrixFile, VariantTable
-from kmatrix.plan.table import Row, load_table
+from kmatrix.plan.table import MitigationTable, load_table
 
-_ANY_WISH = {"type": ["boolean", "string"]}
+_ANY_CHOICE = {"type": ["boolean", "string"]}
 
 
 def json_schema() -> dict[str, Any]:
-    schema, row = MatrixFile.model_json_schema(), Row.model_json_schema()
-    tables = schema["$defs"] = schema["$defs"] | row.pop("$defs") | {"Row": row}
+    schema, row = MatrixFile.model_json_schema(), MitigationTable.model_json_schema()
+    tables = schema["$defs"] = schema["$defs"] | row.pop("$defs") | {"MitigationTable": row}
     # A mode in a matrix can be a change to a built-in one.
-    del tables["Mode"]["required"]
-    schema["properties"]["mitigation"]["additionalProperties"] = {"$ref": "#/$defs/Row"}
-    schema["properties"]["axes"]["additionalProperties"]["items"] = _ANY_WISH
-    tables["VariantTable"]["additionalProperties"] = _ANY_WISH
+    del tables["ModeTable"]["required"]
+    schema["properties"]["mitigation"]["additionalProperties"] = {"$ref": "#/$defs/MitigationTable"}
+    schema["properties"]["axes"]["additionalProperties"]["items"] = _ANY_CHOICE
+    tables["VariantTable"]["additionalProperties"] = _ANY_CHOICE
     plain = [True, False, "on", "off"]
     choices = {ALL: {"description": "Every mitigation that has a switch", "enum": plain}}
     for name, known in load_table().items():

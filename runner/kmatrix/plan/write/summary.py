@@ -1,14 +1,11 @@
 """What `kmatrix plan` prints."""
 
-import textwrap
 from typing import Any
 
 from kmatrix.formats.mitigations import ALL
 from kmatrix.formats.secrets import masked
-from kmatrix.plan import switches
+from kmatrix.mitigations import switches
 from kmatrix.plan.model import Build, Matrix, Variant
-
-_WIDTH = 80
 
 
 def as_json(matrix: Matrix) -> dict[str, Any]:
@@ -30,7 +27,8 @@ def as_json(matrix: Matrix) -> dict[str, Any]:
     }
 
 
-def as_text(matrix: Matrix) -> str:
+def sections(matrix: Matrix) -> dict[str, list[tuple[str, str]]]:
+    """Under each title, rows of a label and a text."""
     cells: dict[str, list[str]] = {}
     for cell in matrix.cells:
         cells.setdefault(cell.kernel.name, []).append(cell.variant.name)
@@ -47,7 +45,7 @@ def as_text(matrix: Matrix) -> str:
         ("launcher", matrix.launcher.text),
         ("seed", str(matrix.seed)),
     ]
-    sections = {
+    titled = {
         "Kernels": [(name, kernel.text) for name, kernel in kernels.items()],
         "Variants": [(name, _variant(variant, matrix)) for name, variant in variants.items()],
         "Cells": [(name, ", ".join(names)) for name, names in cells.items()],
@@ -55,7 +53,7 @@ def as_text(matrix: Matrix) -> str:
         or [("none", "every kernel is ready-made")],
         "Sweep": sweep,
     }
-    return "\n\n".join(f"{title}\n{_rows(rows)}" for title, rows in sections.items())
+    return {title: [(label, masked(text)) for label, text in rows] for title, rows in titled.items()}
 
 
 def _count(number: int, noun: str) -> str:
@@ -63,8 +61,10 @@ def _count(number: int, noun: str) -> str:
 
 
 def _variant(variant: Variant, matrix: Matrix) -> str:
+    # On a kernel of today that inherits no parameters.
+    words = switches.parameters(variant.choices, matrix.table, modern=True, given=variant.cmdline)
     parts = [
-        " ".join(switches.preview(variant, matrix.table)) or "the kernel's own choices",
+        " ".join(dict.fromkeys(words)) or "the kernel's own choices",
         "compiled out" * variant.compile_out,
         " ".join(variant.kconfig),
         *(f"sysctl {name}={value}" for name, value in variant.sysctls.items()),
@@ -77,18 +77,3 @@ def _build(build: Build) -> str:
     removed = build.removed[:1] if ALL in build.removed else build.removed
     without = f", without {', '.join(removed)} (-insecure)" if removed else ""
     return f"{build.kernel.config} configuration{without}, for {', '.join(build.variants)}"
-
-
-def _rows(rows: list[tuple[str, str]]) -> str:
-    width = min(max(len(label) for label, _ in rows), _WIDTH // 3)
-    return "\n".join(
-        textwrap.fill(
-            masked(text),
-            _WIDTH,
-            initial_indent=f"  {label:<{width}}  ",
-            subsequent_indent=" " * (width + 4),
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-        for label, text in rows
-    )

@@ -1,40 +1,37 @@
-"""A variant's wishes: read, completed with what they entail, and checked against one another."""
+"""What a variant's choices entail, and where they contradict each other."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Mapping
 
 from kmatrix.formats.mitigations import ALL, AUTO, Choice
-from kmatrix.host.errors import BadInput, suggest
-from kmatrix.plan.document import shown
-from kmatrix.plan.table import Table, nearest
+from kmatrix.mitigations.table import Mitigations, switch_of
 
-_SPELLINGS = {"on": True, "true": True, "off": False, "false": False}
+Choices = Mapping[str, Choice]
 
 
-def read_choice(where: str, name: str, value: object, table: Table, other_keys: Iterable[str] = ()) -> Choice:
-    if name != ALL and name not in table:
-        raise BadInput(f"{where}.{name}: unknown key", nearest(name, table, other_keys))
-    modes = [] if name == ALL else [AUTO, *table[name].modes]
-    if isinstance(value, str):
-        word = value if value in modes else value.lower().replace(" ", "")
-        value = _SPELLINGS.get(word, word if word in modes else value)
-    if isinstance(value, bool) or (isinstance(value, str) and value in modes):
-        return value
-    hint = suggest(value[:100], modes) if isinstance(value, str) and len(modes) > 1 else ""
-    choices = ", ".join(["true", "false", *map(shown, modes)])
-    raise BadInput(f"{where}.{name} cannot be {shown(value)}", f"{hint} It takes {choices}.".strip())
+class ChoiceError(Exception):
+    """A choice cannot be met. `hint` says what to do about it."""
+
+    def __init__(self, message: str, hint: str = "") -> None:
+        super().__init__(message)
+        self.hint = hint
+
+
+class Contradiction(ChoiceError):
+    """No kernel could meet it, since the variant also asks for the opposite."""
 
 
 def said(name: str, choice: Choice) -> str:
-    return f"{name} = {shown(choice)}"
+    return f"{name} = {json.dumps(choice)}"
 
 
-def complete(where: str, choices: Mapping[str, Choice], table: Table) -> dict[str, Choice]:
-    """The wishes with all that they entail, in the table's order. Raises BadInput where two contradict."""
+def complete(choices: Choices, table: Mitigations) -> dict[str, Choice]:
+    """The choices with all that they entail, in the table's order. Raises Contradiction."""
     result = dict(choices)
     reasons = {name: said(name, choice) for name, choice in choices.items()}
 
-    def contradiction(one: str, other: str, hint: str) -> BadInput:
-        return BadInput(f"{where}: {reasons[one]} contradicts {reasons[other]}", hint)
+    def contradiction(one: str, other: str, hint: str) -> Contradiction:
+        return Contradiction(f"{reasons[one]} contradicts {reasons[other]}", hint)
 
     def entail(name: str, choice: Choice, source: str) -> None:
         if result.get(name, AUTO) == AUTO:
@@ -43,7 +40,7 @@ def complete(where: str, choices: Mapping[str, Choice], table: Table) -> dict[st
     for name, choice in choices.items():
         if isinstance(choice, str) and choice != AUTO:
             for other, value in table[name].modes[choice].implies.items():
-                # One of its own forms needs no wish: the mode is verified, and sets the same switch.
+                # One of its own forms needs no choice: the mode is verified, and sets the same switch.
                 if table[other].part_of == name:
                     continue
                 entail(other, value, name)
@@ -76,9 +73,3 @@ def complete(where: str, choices: Mapping[str, Choice], table: Table) -> dict[st
             elif not switches and result.get(ALL) is False:
                 entail(row.rests_on, AUTO, name)
     return {name: result[name] for name in (ALL, *table) if name in result}
-
-
-def switch_of(name: str, table: Table) -> list[str]:
-    """The rows that share one boot parameter with this one, itself among them."""
-    whole = table[name].part_of or name
-    return [other for other, row in table.items() if whole in (other, row.part_of)]

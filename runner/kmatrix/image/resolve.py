@@ -1,0 +1,134 @@
+"""A matrix and its kernels, made into a plan. Nothing here knows of a disk."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from kmatrix import __version__
+from kmatrix.formats.blob import Blob
+from kmatrix.formats.plan import BootFiles, Cell, Plan
+from kmatrix.host.errors import blame
+from kmatrix.image import cells, requirements
+from kmatrix.image.cmdline import cell_cmdline, launcher_cmdline
+from kmatrix.initramfs.microcode import Microcode, early_microcode
+from kmatrix.initramfs.programs import check_programs
+from kmatrix.initramfs.rootfs import Rootfs
+from kmatrix.kernels.kernel import Kernel
+from kmatrix.kernels.obtain import obtain
+from kmatrix.kernels.prebuilt.ready_made import ready_made
+from kmatrix.linux.drivers import lacking
+from kmatrix.mitigations.options import symbols
+from kmatrix.mitigations.table import rules
+from kmatrix.packs.pack import compression_for
+from kmatrix.packs.prepare import Parts, gather
+from kmatrix.plan.cells import parameters_for
+from kmatrix.plan.model import Matrix, MatrixCell
+
+
+@dataclass(frozen=True)
+class ResolvedPlan:
+    """A plan that is whole but for its disk offsets, and the files that it speaks of.
+
+    `kernels` and `microcode` are by the cell's name. `compression` is one for packs that every kernel reads.
+    """
+
+    plan: Plan
+    launcher: Kernel
+    kernels: Mapping[str, Kernel]
+    microcode: Mapping[str, Microcode]
+    workloads: Sequence[Parts]
+    compression: str
+
+
+def resolve(matrix: Matrix, rootfs: Rootfs | None = None) -> ResolvedPlan:
+    """`rootfs` is what the workloads will run in, where kmatrix supplies that."""
+    # All that is quick to fail comes before the kernels, which may take hours.
+    early = {source: early_microcode(source) for source in {c.variant.microcode for c in matrix.cells} - {""}}
+    microcode = {cell.name: early[cell.variant.microcode] for cell in matrix.cells if cell.variant.microcode}
+    launcher = ready_made(matrix.launcher) if matrix.launcher.ready_made else None
+    if launcher:
+        _check_launcher(launcher, {cell.name: None for cell in matrix.cells if cell.build})
+    workloads = [gather(spec) for spec in matrix.workloads]
+    if rootfs:
+        for parts in workloads:
+            check_programs(parts, rootfs)
+    if matrix.builds:
+        specs = dict.fromkeys(cell.kernel for cell in matrix.cells if cell.kernel.ready_made)
+        _check_kernels({spec.name: ready_made(spec) for spec in specs}, workloads)
+
+    kernels = obtain(matrix)
+    launcher = launcher or next(kernels[cell.name] for cell in matrix.cells if cell.kernel == matrix.launcher)
+    # Cells that differ only at boot have one kernel, which is read and checked once.
+    first = {(cell.kernel, cell.build): cell for cell in reversed(matrix.cells)}
+    distinct = {c.name: kernels[c.name] for c in matrix.cells if first[c.kernel, c.build] is c}
+    _check_launcher(launcher, distinct)
+    compression = _check_kernels(distinct, workloads)
+
+    plan_id = os.urandom(6).hex()
+    shared = {key: _kernel_part(matrix, cell, kernels[cell.name]) for key, cell in first.items()}
+
+    def planned(cell: MatrixCell) -> Cell:
+        common, kernel, variant = shared[cell.kernel, cell.build], kernels[cell.name], cell.variant
+        with blame(cell.name):
+            parameters = parameters_for(variant, matrix.table, kernel.options, kernel.cmdline)
+        return replace(
+            common,
+            variant=variant.name,
+            boot=replace(common.boot, cmdline=cell_cmdline(cell.name, parameters, plan_id, matrix.settings)),
+            parameters=parameters,
+            choices=variant.choices,
+            sysctls=variant.sysctls,
+            microcode=microcode[cell.name].revisions if variant.microcode else {},
+        )
+
+    plan = Plan(
+        id=plan_id,
+        seed=matrix.seed,
+        rounds=matrix.rounds,
+        cells=tuple(map(planned, matrix.cells)),
+        workloads=tuple(parts.workload for parts in workloads),
+        rules=rules(matrix.table),
+        analysis=matrix.analysis,
+        settings=matrix.settings,
+        hosts=matrix.hosts,
+        quick=matrix.quick,
+        launcher=_boot(launcher, launcher_cmdline(plan_id, matrix.settings)),
+        rootfs=rootfs.origin if rootfs else {},
+        matrix=matrix.text,
+        kmatrix=__version__,
+        agent=1,
+    )
+    return ResolvedPlan(plan, launcher, kernels, microcode, workloads, compression)
+
+
+def _check_launcher(launcher: Kernel, kernels: Mapping[str, Kernel | None]) -> None:
+    requirements.check_can_sweep("the launcher", launcher, launcher.options)
+    requirements.check_can_launch(launcher.options, kernels)
+
+
+def _check_kernels(kernels: Mapping[str, Kernel], workloads: Sequence[Parts]) -> str:
+    """Returns the compression for packs, if there are any."""
+    for name, kernel in kernels.items():
+        requirements.check_can_sweep(name, kernel, kernel.options)
+        usable = requirements.usable(kernel, kernel.options)
+        for parts in workloads:
+            parts.check_kernel(kernel.release, usable)
+    if not any(parts.root for parts in workloads):
+        return ""
+    return compression_for({name: kernel.options for name, kernel in kernels.items()})
+
+
+def _kernel_part(matrix: Matrix, cell: MatrixCell, kernel: Kernel) -> Cell:
+    """What the plan says of a cell that holds for every variant of its kernel."""
+    return Cell(
+        kernel=cell.kernel.name,
+        variant="",
+        info=cells.kernel_info(kernel, kernel.options, symbols(matrix.table), compiled=bool(cell.build)),
+        boot=_boot(kernel, ""),
+        watchdogs=cells.watchdogs(kernel, kernel.options),
+        five_level=cells.five_level(kernel),
+    )
+
+
+def _boot(kernel: Kernel, cmdline: str) -> BootFiles:
+    return BootFiles(Blob(0, 0), (), cmdline, lacks=lacking(kernel.options, modular=bool(kernel.modules)))
