@@ -8,7 +8,7 @@ from kmatrix.cli.command import Commands, command
 from kmatrix.formats.secrets import masked
 from kmatrix.host import cache, inventory
 from kmatrix.host.console import printable, say, size
-from kmatrix.host.pruning import prune
+from kmatrix.host.inventory import prune
 
 _UNUSED_DAYS = 30
 

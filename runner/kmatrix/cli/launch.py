@@ -102,11 +102,12 @@ def _resume(options: argparse.Namespace) -> int:
 
 
 def show(found: "LastLaunch | Survey") -> None:
+    from kmatrix.cli.tables import columns
     from kmatrix.targets.launch.start import Survey
 
     if isinstance(found, Survey):
         print("The host stops its services, and is off the network until it reboots into its own system.")
-        print(_table(_rows(found)), flush=True)
+        print(columns([row for row in _rows(found).items() if row[1]], indent=2), flush=True)
         return
     if found.ending:
         print(printable(f"The last launch ended thus: {found.ending.reason}."), flush=True)
@@ -131,18 +132,3 @@ def _rows(found: "Survey") -> dict[str, str]:
         if limits.resumes
         else "by hand: a panic, or a cell that needs a reset, ends this launch",
     }
-
-
-def _table(rows: dict[str, str]) -> str:
-    from rich.console import Console
-    from rich.table import Column, Table
-
-    table = Table.grid(Column(), Column(min_width=8), Column(), padding=(0, 2))
-    for name, text in rows.items():
-        if text:
-            table.add_row("", name, printable(text))
-    # Wide enough that no line is broken, since scripts look for words in it.
-    console = Console(width=1000, markup=False, emoji=False, color_system=None)
-    with console.capture() as capture:
-        console.print(table)
-    return "\n".join(line.rstrip() for line in capture.get().splitlines())

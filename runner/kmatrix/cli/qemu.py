@@ -71,7 +71,7 @@ def _smoke(options: argparse.Namespace) -> int:
 
 def _exit_status(history: "History") -> int:
     """Warns of each reason why it is not 0."""
-    from kmatrix.results.outcome import shortcomings
+    from kmatrix.results.history import shortcomings
 
     problems = shortcomings(history)
     for problem in problems:

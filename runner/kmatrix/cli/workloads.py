@@ -2,9 +2,7 @@
 
 import argparse
 import json
-import sys
 import textwrap
-from collections.abc import Container, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -58,6 +56,7 @@ def _try(options: argparse.Namespace) -> int:
 
 
 def _summary(result: "Result") -> str:
+    from kmatrix.cli.tables import columns
     from kmatrix.formats import units
 
     rows = [("metric", "mean", "min", "max", "samples", "unit")]
@@ -67,17 +66,20 @@ def _summary(result: "Result") -> str:
         rows.append((metric.metric, mean, least, most, str(len(metric.values)), metric.unit))
     notes = result.notes | ({"digest": result.digest} if result.digest else {})
     return "\n".join(
-        [_table(rows, right=range(1, 5)), "", *(f"{key}: {text}" for key, text in notes.items())]
+        [columns(rows, right=range(1, 5)), "", *(f"{key}: {text}" for key, text in notes.items())]
     )
 
 
 def _list(options: argparse.Namespace) -> int:
+    from kmatrix.cli.tables import columns
     from kmatrix.plan.single import single_workload
     from kmatrix.plan.workloads import built_in
 
     if not options.workload:
         print(
-            _table([(name, single_workload(name, False).table.description) for name in built_in()], width=80)
+            columns(
+                [(name, single_workload(name, False).table.description) for name in built_in()], wrap=True
+            )
         )
         return 0
     full, quick = single_workload(options.workload, False), single_workload(options.workload, True)
@@ -88,22 +90,8 @@ def _list(options: argparse.Namespace) -> int:
         ("Memory, files included", size(full.workload.memory), size(quick.workload.memory)),
         ("Files", size(full.space), size(quick.space)),
     ]
-    parts = [f"{full.name}: {full.table.description}", _table([("Metrics", ""), *metrics]), _table(sizes)]
+    parts = [f"{full.name}: {full.table.description}", columns([("Metrics", ""), *metrics]), columns(sizes)]
     if packages := full.table.debian + full.table.python:
         parts.append(textwrap.fill(f"Pack: {', '.join(packages)}", 80, break_on_hyphens=False))
     print(printable("\n\n".join(parts)))
     return 0
-
-
-def _table(rows: Sequence[Sequence[str]], *, right: Container[int] = (), width: int = sys.maxsize) -> str:
-    """Plain text, wrapped at `width`. The columns in `right` are aligned to the right."""
-    from rich.console import Console
-    from rich.table import Column, Table
-    from rich.text import Text
-
-    columns = (Column(justify="right" if n in right else "left") for n in range(len(rows[0])))
-    table = Table.grid(*columns, padding=(0, 2))
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
-    lines = Console(width=width).render_lines(table, pad=False)
-    return "\n".join("".join(segment.text for segment in line).rstrip() for line in lines)

@@ -1,4 +1,4 @@
-"""Writing and removing files, which others may be reading or writing meanwhile."""
+"""Writing and removing files that others may be using meanwhile, and telling how one is compressed."""
 
 import contextlib
 import errno
@@ -131,3 +131,21 @@ def claim(descriptor: int, path: Path) -> None:
         fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
         raise Failure(f"another kmatrix is using {path}", "Wait for it to end, or stop it.") from None
+
+
+# Each compression that Kbuild or Buildroot offers, by its first bytes.
+_UNPACKERS = {
+    b"\x1f\x8b": "gzip",
+    b"BZh": "bzip2",
+    b"\xfd7zXZ\0": "xz",
+    b"\x5d\0\0": "xz",
+    b"\x02\x21\x4c\x18": "lz4",
+    b"\x04\x22\x4d\x18": "lz4",
+    b"\x89LZO": "lzop",
+    b"\x28\xb5\x2f\xfd": "zstd",
+}
+
+
+def unpacker(data: bytes) -> str | None:
+    """The program that unpacks what starts thus, given `-dc`."""
+    return next((name for magic, name in _UNPACKERS.items() if data.startswith(magic)), None)

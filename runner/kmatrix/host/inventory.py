@@ -4,11 +4,13 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.host import cache, relocation
+from kmatrix.host.errors import BadInput, suggest
 from kmatrix.host.files import remove_tree
 
 _KEY = "[0-9a-f]{16}"
@@ -102,3 +104,27 @@ def remove(doomed: Iterable[CacheEntry]) -> None:
         remove_tree(leftover)
         if not entry.path.with_suffix("").exists():
             entry.path.with_suffix(".lock").unlink(missing_ok=True)
+
+
+_DAY = 24 * 3600
+
+
+def prune(names: Collection[str], days: float) -> list[int]:
+    """Delete what was abandoned or not used for `days`, and return the size of each.
+
+    `names` are kinds or entries to which that is limited, if there are any.
+    """
+    with cache.alone():
+        entries = entries()
+        known = sorted({name for entry in entries for name in (entry.kind, entry.label)})
+        if unknown := sorted(set(names).difference(known)):
+            raise BadInput(f"the cache holds no {unknown[0]}", suggest(unknown[0], known))
+        doomed = [
+            entry
+            for entry in entries
+            if (not names or entry.kind in names or entry.label in names)
+            and (entry.abandoned or entry.used <= time.time() - days * _DAY)
+        ]
+        sizes = [entry.size() for entry in doomed]
+        remove(doomed)
+    return sizes

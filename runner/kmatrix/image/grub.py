@@ -48,7 +48,7 @@ if linux /kmatrix/vmlinuz {quoted} "kmatrix.disk=$disk"; then
 fi
 {serial}
 echo
-echo '{words.PREFIX}{words.STOPPED}the launcher cannot be loaded: too little memory, or a damaged image'
+echo '{words.PREFIX}{words.STOPPED}cannot load the launcher: too little memory, or damage'
 while true; do sleep 3600; done
 """
 

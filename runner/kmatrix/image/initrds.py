@@ -9,9 +9,9 @@ from kmatrix.formats.plan import Stamp
 from kmatrix.host.console import say, warn
 from kmatrix.initramfs import archive
 from kmatrix.initramfs.archive import Compression
+from kmatrix.initramfs.files import Rootfs
 from kmatrix.initramfs.layers import agent_layer, stamp_layer
 from kmatrix.initramfs.modules import modules_layer
-from kmatrix.initramfs.rootfs import Rootfs
 from kmatrix.kernels.kernel import Kernel
 
 SIZE_LIMIT = 12_000_000

@@ -10,9 +10,9 @@ from kmatrix.formats.plan import BootFiles, Cell, Plan
 from kmatrix.host.errors import blame
 from kmatrix.image import cells, requirements
 from kmatrix.image.cmdline import cell_cmdline, launcher_cmdline
+from kmatrix.initramfs.files import Rootfs
 from kmatrix.initramfs.microcode import Microcode, early_microcode
 from kmatrix.initramfs.programs import check_programs
-from kmatrix.initramfs.rootfs import Rootfs
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.obtain import obtain
 from kmatrix.kernels.prebuilt.ready_made import ready_made

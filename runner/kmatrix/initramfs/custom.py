@@ -7,13 +7,12 @@ import subprocess
 from pathlib import Path
 
 from kmatrix.host import cache, process
-from kmatrix.host.compression import unpacker
 from kmatrix.host.console import size
 from kmatrix.host.errors import BadInput
+from kmatrix.host.files import unpacker
 from kmatrix.host.resources import resource
 from kmatrix.initramfs import contract, newc
-from kmatrix.initramfs.files import File, Files, regular_file
-from kmatrix.initramfs.rootfs import Rootfs
+from kmatrix.initramfs.files import File, Files, Rootfs, regular_file
 
 # Every boot unpacks it into memory. What is large belongs in a pack.
 MOST_BYTES = 500_000_000

@@ -11,7 +11,7 @@ from kmatrix.host.console import say
 from kmatrix.host.resources import resource
 from kmatrix.initramfs import archive, contract, newc
 from kmatrix.initramfs.agent_files import standard_modules
-from kmatrix.initramfs.rootfs import Rootfs
+from kmatrix.initramfs.files import Rootfs
 
 _PYTHON = f"python{debian.PYTHON_VERSION}"
 _NAMED = ("busybox", "kexec-tools", f"{_PYTHON}-minimal", "libc6")

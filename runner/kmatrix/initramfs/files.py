@@ -1,4 +1,4 @@
-"""A root file system as a table of files, which can be looked into without root and without unpacking it."""
+"""A root file system, whoever made it, and its files as a table that needs no root and no unpacking."""
 
 import os
 import posixpath
@@ -59,3 +59,15 @@ def read_folder(top: Path) -> Files:
             data = path.read_bytes() if stat.S_ISREG(mode) else b""
         files[f"/{path.relative_to(top)}"] = File(mode, data)
     return files
+
+
+@dataclass(frozen=True)
+class Rootfs:
+    """`cpio` is an uncompressed newc archive. `origin` is what the report says of it, `name` first.
+
+    `python` runs its interpreter on the building machine, where that is possible, to precompile the agent.
+    """
+
+    cpio: Path
+    origin: dict[str, str]
+    python: tuple[str, ...] = ()

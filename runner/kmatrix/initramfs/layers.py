@@ -11,7 +11,7 @@ from kmatrix.host import cache, process
 from kmatrix.host.resources import PACKAGE, resource
 from kmatrix.initramfs import archive
 from kmatrix.initramfs.agent_files import agent_sources
-from kmatrix.initramfs.rootfs import Rootfs
+from kmatrix.initramfs.files import Rootfs
 from kmatrix.packs import own_files
 
 HOME = "usr/lib/kmatrix"

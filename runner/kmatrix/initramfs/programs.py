@@ -16,8 +16,7 @@ from kmatrix.host.console import warn
 from kmatrix.host.debian import GLIBC_MINOR
 from kmatrix.host.errors import BadInput
 from kmatrix.initramfs import newc
-from kmatrix.initramfs.files import File, Files, real_path
-from kmatrix.initramfs.rootfs import Rootfs
+from kmatrix.initramfs.files import File, Files, Rootfs, real_path
 from kmatrix.packs.prepare import Parts
 from kmatrix.packs.providers import package_of
 

@@ -68,11 +68,6 @@ def compiler(banner: str) -> str:
     return banner.partition(") (")[2].partition(") #")[0].strip()
 
 
-def locked_down(modes: str) -> bool:
-    """Whether a kernel whose lockdown file says this refuses to start unsigned kernels."""
-    return bool(modes) and "[none]" not in modes
-
-
 def machine_identity(facts: Facts) -> str:
     """The same on every start of one machine, and different on its twin."""
     names = ("product_uuid", "product_serial", "board_serial", "sys_vendor", "product_name")

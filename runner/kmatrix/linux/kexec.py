@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.plan import BootFiles
 from kmatrix.formats.records import KexecCall
-from kmatrix.linux import facts, programs, sysfs
+from kmatrix.linux import programs, sysfs
 from kmatrix.linux.errors import Refused
 
 _FLAGS = {"kexec_file_load": ["--kexec-file-syscall"], "kexec_load": ["--kexec-syscall", "--no-checks"]}
@@ -18,7 +18,8 @@ _KEXEC_FILE_LOAD, _UNLOAD = 320, 1
 
 def locked_down() -> bool:
     """It shows only where securityfs is mounted."""
-    return facts.locked_down(sysfs.read("/sys/kernel/security/lockdown"))
+    modes = sysfs.read("/sys/kernel/security/lockdown")
+    return bool(modes) and "[none]" not in modes
 
 
 def obstacle() -> tuple[str, str] | None:

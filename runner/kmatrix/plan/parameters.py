@@ -27,6 +27,8 @@ _RESERVED = {
     "lockdown": _JUMPS,
     "nomodule": "a cell may need modules to reach its disk",
     "watchdog.stop_on_reboot": "the watchdog has to run through each jump",
+    "ipmi_watchdog.start_now": "the watchdog has to run through each jump",
+    "ipmi_watchdog.timeout": "set it for all cells, with watchdog under [machine]",
     "sysctl.kernel.panic": _RESETS,
     "sysctl.kernel.kexec_load_disabled": _JUMPS,
     "sysctl.kernel.kexec_load_limit_reboot": _JUMPS,

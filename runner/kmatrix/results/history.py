@@ -1,8 +1,9 @@
 """A journal read whole: the plan, and what became of each attempt."""
 
+import collections
 from dataclasses import dataclass, replace
 
-from kmatrix.formats import words
+from kmatrix.formats import secrets, words
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.mitigations import State
 from kmatrix.formats.plan import Cell, Plan
@@ -219,3 +220,18 @@ def _with(recorded: RecordedBoot, record: Arrived | Measured | Ended) -> Recorde
             return replace(recorded, measured=(*recorded.measured, record))
         case Ended():
             return replace(recorded, ended=record)
+
+
+def shortcomings(history: History) -> list[str]:
+    """Empty if every boot finished, verified, with all its workloads. Retried losses are forgiven."""
+    counts: collections.Counter[str] = collections.Counter()
+    for recorded in recorded_boots:
+        if recorded.status == "unverified":
+            counts[f"{recorded.cell.name} is unverified: {recorded.reason}"] += 1
+        for result in (measured.result for measured in recorded.measured if recorded.status != "failed"):
+            if result.error:
+                counts[f"{result.workload} failed on {recorded.cell.name}: {result.error}"] += 1
+    position = position
+    remarks = remarks() if position.finished < position.total or missing else []
+    remarks += [text + (f" ({count} boots)" if count > 1 else "") for text, count in counts.items()]
+    return list(map(secrets.masker(plan), remarks))

@@ -8,7 +8,7 @@ from kmatrix.formats.mitigations import Bit, Rule
 from kmatrix.formats.plan import Settings, round_order
 from kmatrix.formats.records import Assigned, Measured
 from kmatrix.formats.workloads import Result, Workload
-from kmatrix.results.outcome import shortcomings
+from kmatrix.results.history import shortcomings
 from tests.unit.fake_machine import FakeMachine, die, every_boot, finished, make_cell, make_plan, refuse
 
 

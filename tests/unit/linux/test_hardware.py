@@ -1,20 +1,9 @@
 import os
-import subprocess
-import sys
 
 import pytest
 
-from kmatrix.agent.machines.image import choose
 from kmatrix.linux import facts, sensors, x86
-from kmatrix.linux.errors import Stop
 from tests.unit.fake_root import fake_root
-
-
-def test_the_agent_refuses_to_run_outside_its_image():
-    done = subprocess.run(
-        [sys.executable, "-c", "from kmatrix.agent.main import main; main()"], capture_output=True
-    )
-    assert (done.returncode, b"only in its image" in done.stderr) == (2, True)
 
 
 def test_facts_describe_the_running_kernel():
@@ -74,9 +63,3 @@ def test_sensors_count_packages_once_and_survive_a_wrapped_counter(tmp_path, mon
 def test_a_machine_without_sensors_reports_none(tmp_path, monkeypatch):
     fake_root(monkeypatch, tmp_path)
     assert sensors.between(sensors.read(), sensors.read()) == {}
-
-
-def test_only_a_single_copy_is_chosen():
-    assert choose(["/dev/sdb"], ["/dev/sda", "/dev/sdb"], 9) == "/dev/sdb"
-    with pytest.raises(Stop, match="/dev/sda and /dev/sdb hold the same image"):
-        choose(["/dev/sda", "/dev/sdb"], [], 9)

@@ -8,7 +8,7 @@ from kmatrix.formats.journal import LATER_LOG, shorten
 from kmatrix.formats.plan import Cell, Plan, Settings
 from kmatrix.formats.records import Facts, Measured
 from kmatrix.formats.workloads import Result, Workload
-from kmatrix.linux import drivers, facts, kernel_log, programs, sensors, sysfs, tuning, x86
+from kmatrix.linux import drivers, facts, kernel_log, kexec, programs, sensors, sysfs, tuning, x86
 from kmatrix.linux.tunables import Tunables
 from kmatrix.linux.watchdog import Watchdog
 
@@ -69,7 +69,7 @@ class RunningKernel:
 
     def locked_down(self) -> bool:
         programs.run("mount", "-t", "securityfs", "securityfs", "/sys/kernel/security")
-        return facts.locked_down(sysfs.read("/sys/kernel/security/lockdown"))
+        return kexec.locked_down()
 
     def clear_registers(self, masks: dict[str, int]) -> None:
         x86.clear(sysfs.cpus("online"), masks)

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.host import cache, process
-from kmatrix.host.compression import unpacker
 from kmatrix.host.errors import Failure
+from kmatrix.host.files import unpacker
 from kmatrix.kernels.config.dotconfig import read_text
 from kmatrix.kernels.prebuilt.bzimage import read_header
 

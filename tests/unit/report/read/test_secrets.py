@@ -6,7 +6,7 @@ import pytest
 
 from kmatrix.formats.records import Ended
 from kmatrix.results.collect import collect
-from kmatrix.results.outcome import shortcomings
+from kmatrix.results.history import shortcomings
 from tests.unit.report.made_up import ON_AND_OFF, only, report, run, sweep, with_workload
 
 PARAMETERS = ("rd.iscsi.password=hush-1", "netroot=iscsi:me:hush-2@10.0.0.1", "key_size=256")
