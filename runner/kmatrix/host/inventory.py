@@ -115,13 +115,13 @@ def prune(names: Collection[str], days: float) -> list[int]:
     `names` are kinds or entries to which that is limited, if there are any.
     """
     with cache.alone():
-        entries = entries()
-        known = sorted({name for entry in entries for name in (entry.kind, entry.label)})
+        present = entries()
+        known = sorted({name for entry in present for name in (entry.kind, entry.label)})
         if unknown := sorted(set(names).difference(known)):
             raise BadInput(f"the cache holds no {unknown[0]}", suggest(unknown[0], known))
         doomed = [
             entry
-            for entry in entries
+            for entry in present
             if (not names or entry.kind in names or entry.label in names)
             and (entry.abandoned or entry.used <= time.time() - days * _DAY)
         ]
