@@ -12,6 +12,7 @@ from kmatrix.plan.kernel_spec import Git
 
 # Reading a user's repository must not refresh its index, and nothing may wait for a password.
 _QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+_NO_SUCH_REF = 2
 # Debian's trees ignore all of their top level.
 _TOP_LEVEL = ("!/*/", "!/Makefile", "!/Kbuild", "!/Kconfig", "!/localversion*")
 
@@ -46,14 +47,16 @@ def check_out(clone: Path, remote: Git) -> str:
     commit = _commit(clone / "git", ref)
     if not commit.startswith(ref):
         say(f"Fetching {ref} from {url}")
+        # A credential helper would be handed the password to keep.
+        settings = ("-c", "credential.helper=") if ":" in remote.login else ()
+        address = with_login(url, remote.login)
         try:
-            # A credential helper would be handed the password to keep.
-            settings = ("-c", "credential.helper=") if ":" in remote.login else ()
-            address = with_login(url, remote.login)
             git(*settings, "fetch", "--quiet", "--no-tags", "--depth=1", "--", address, f"+{ref}:{kept}")
         except Failure as failure:
-            if "find remote ref" in str(failure) or "not our ref" in str(failure):
-                hint = "Name a branch, a tag or all 40 digits of a commit."
+            # The status of a fetch does not tell a missing ref from a dead network.
+            ask = ["git", *settings, "ls-remote", "--exit-code", "--", address, ref]
+            if process.run(ask, cwd=clone, env=_QUIET, check=False).returncode == _NO_SUCH_REF:
+                hint = f"Name a branch, a tag or all 40 digits of a commit.\n{failure}"
                 raise BadInput(f"{url} has no {ref}", hint) from None
             if not _commit(clone / "git", kept):
                 raise Failure(str(failure), "Check the address, its credentials and the network.") from None
