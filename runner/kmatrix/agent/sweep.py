@@ -115,6 +115,10 @@ class Sweep:
         ended = Ended("unverified" if problems else "ok", "; ".join(problems), time=kernel.now())
         self._record(replace(ended, fruitless=bool(worked) and not any(worked)))
 
+        # Waking CPUs can hang a kernel, so a sweep that is over ends without it.
+        step = next_step(self.position, self.limits, kernel.now(), facts, attempt)
+        if isinstance(step, Halt):
+            self._halt(step.reason)
         kernel.wake_cpus()
         jump = self._next_jump(kernel.facts(plan), attempt)
         try:

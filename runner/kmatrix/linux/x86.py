@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable
 
 from kmatrix.formats.mitigations import Bit, Rule
+from kmatrix.linux import sysfs
 
 SPEC_CTRL, TSX_CTRL, MCU_OPT_CTRL, PM_ENABLE = "0x48", "0x122", "0x123", "0x770"
 # These hold nothing but speculation controls, so even a bit that the table does not know yet counts.
@@ -27,7 +28,7 @@ def read_msrs(rules: Iterable[Rule] = ()) -> dict[str, int]:
     values = {}
     for name in (*_watched(rules), PM_ENABLE):
         try:
-            with open("/dev/cpu/0/msr", "rb", buffering=0) as file:
+            with open(sysfs.real("/dev/cpu/0/msr"), "rb", buffering=0) as file:
                 values[name] = int.from_bytes(os.pread(file.fileno(), 8, int(name, 16)), "little")
         except OSError:
             continue
@@ -48,7 +49,10 @@ def clear(cpus: list[int], masks: dict[str, int]) -> None:
     for name, bits in masks.items():
         register = int(name, 16)
         for cpu in cpus:
-            with contextlib.suppress(OSError), open(f"/dev/cpu/{cpu}/msr", "r+b", buffering=0) as file:
+            with (
+                contextlib.suppress(OSError),
+                open(sysfs.real(f"/dev/cpu/{cpu}/msr"), "r+b", buffering=0) as file,
+            ):
                 value = int.from_bytes(os.pread(file.fileno(), 8, register), "little")
                 if value & bits:
                     os.pwrite(file.fileno(), (value & ~bits).to_bytes(8, "little"), register)

@@ -156,11 +156,11 @@ def _bit(given: BitTable) -> Bit:
 
 
 def _overlay(base: Any, own: Any, key: str = "") -> Any:
-    """Tables are merged and readings are added, ahead of the others. All else is replaced."""
+    """Tables are merged and readings and bits are added, ahead of the others. All else is replaced."""
     if isinstance(base, dict) and isinstance(own, dict):
         merged = {name: _overlay(base.get(name), value, name) for name, value in own.items()}
         return base | merged
-    if key in ("readings", "reads") and isinstance(base, list) and isinstance(own, list):
+    if key in ("readings", "reads", "bits") and isinstance(base, list) and isinstance(own, list):
         return own + base
     return own
 

@@ -124,6 +124,13 @@ def test_a_rehearsal_is_one_boot_that_counts(server):
     )
 
 
+def test_a_sweep_that_is_over_wakes_no_cpu(server):
+    machine, steps = server(rehearsal=True), []
+    machine.fault = steps.append
+    machine.power_on()
+    assert "measure" in steps and "wake" not in steps
+
+
 def test_no_boot_begins_that_would_end_after_the_deadline(server):
     history = server(deadline=150).power_on()
     assert 0 < len(history.recorded_boots) < 6 and history.recorded_boots[-1].ended.time < 150
@@ -207,3 +214,9 @@ def test_the_launcher_clears_what_the_hosts_kernel_left_and_no_other_bit(tmp_pat
         x86.clear([0], x86.to_clear(rules(load_table()), launched=True))
     assert registers == {0x48: 0, 0x123: 2, 0xC0000080: 0xD01}
     assert x86.to_clear(rules(load_table()), launched=False) == {"0x123": 0x11}
+
+
+def test_a_bit_from_the_matrix_is_added_to_those_of_the_table():
+    own = {"spectre_v2": {"bits": [{"msr": 0xC001, "bit": 3, "meaning": "it is on", "cleared": "always"}]}}
+    built_in, extended = (x86.to_clear(rules(load_table(rows)), launched=True) for rows in ({}, own))
+    assert extended == built_in | {"0xc001": 8}
