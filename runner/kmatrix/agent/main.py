@@ -2,7 +2,7 @@
 
 import os
 import sys
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from kmatrix.agent.machine import JournalDisk, Machine
 from kmatrix.agent.machines.image import BootedDisk, Wanted
@@ -12,10 +12,13 @@ from kmatrix.agent.next_step import SweepLimits
 from kmatrix.agent.sweep import Sweep
 from kmatrix.formats import codec, words
 from kmatrix.formats.journal import Journal
-from kmatrix.formats.launch import LAUNCH_INFO, LaunchInfo
 from kmatrix.formats.plan import STAMP, Stamp
 from kmatrix.linux import sysfs
 from kmatrix.linux.errors import Stop
+
+# What only a launched sweep needs is imported late, since every hop pays for each import.
+if TYPE_CHECKING:
+    from kmatrix.formats.launch import LaunchInfo
 
 
 def main() -> NoReturn:
@@ -32,7 +35,7 @@ def main() -> NoReturn:
     )
     launcher, launched = not wanted.token, "kmatrix.hosted" in parameters
     kernel = RunningKernel(stamp.settings, launcher=launcher, to_host=launched)
-    launch = codec.decode(LaunchInfo, sysfs.read(LAUNCH_INFO).encode()) if launched else None
+    launch = _read_launch() if launched else None
     transitions = Kexec(kernel, launch)
     if launcher:
         kernel.say(f"the launcher of image {stamp.id} is up")
@@ -54,8 +57,14 @@ def main() -> NoReturn:
     Sweep(Machine(kernel, disk, transitions, limits), journal, position).run(launcher=launcher)
 
 
+def _read_launch() -> "LaunchInfo":
+    from kmatrix.formats.launch import LAUNCH_INFO, LaunchInfo
+
+    return codec.decode(LaunchInfo, sysfs.read(LAUNCH_INFO).encode())
+
+
 def _open_journal(
-    kernel: RunningKernel, wanted: Wanted, launch: LaunchInfo | None
+    kernel: RunningKernel, wanted: Wanted, launch: "LaunchInfo | None"
 ) -> tuple[JournalDisk, Journal]:
     kernel.load_first_drivers()
     if launch:

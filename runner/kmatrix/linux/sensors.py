@@ -1,14 +1,13 @@
 """Temperature, throttling and energy, read before and after a workload so as not to disturb it."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from kmatrix.linux import sysfs
 
 _CPU_THERMOMETERS = ("coretemp", "k10temp")
 
 
-@dataclass(frozen=True)
-class Sensors:
+class Sensors(NamedTuple):
     """`energy` holds each package's counter and the value at which it wraps, in microjoules."""
 
     temperatures: list[int]

@@ -2,7 +2,7 @@
 
 import os
 import time
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from kmatrix.agent.machines.running import RunningKernel
 from kmatrix.formats.journal import SIGNATURE_AT, Journal, Unreadable
@@ -14,8 +14,7 @@ _NOT_DISKS = ("loop", "ram", "zram", "sr", "fd", "md", "dm-")
 _QUIET_TIME = 2.5
 
 
-@dataclass(frozen=True)
-class Wanted:
+class Wanted(NamedTuple):
     """`token` and `offset` name a cell's attempt. `signature` is that of the disk that firmware booted."""
 
     image: str

@@ -3,21 +3,23 @@
 import re
 import time
 from dataclasses import replace
-from typing import NoReturn
+from typing import TYPE_CHECKING, NoReturn
 
 from kmatrix.agent.machines.running import RunningKernel
 from kmatrix.formats import secrets
-from kmatrix.formats.launch import LAUNCHED_PARAMETERS, LaunchInfo
 from kmatrix.formats.plan import Cell
 from kmatrix.formats.records import KexecCall
 from kmatrix.linux import crash_area, facts, kernel_log, kexec, programs
 from kmatrix.linux.drivers import WATCHDOGS
 
+if TYPE_CHECKING:
+    from kmatrix.formats.launch import LaunchInfo
+
 
 class Kexec:
     """After `kmatrix launch`, each kernel hands `launch` on to the next, and the last returns to the host."""
 
-    def __init__(self, kernel: RunningKernel, launch: LaunchInfo | None = None) -> None:
+    def __init__(self, kernel: RunningKernel, launch: "LaunchInfo | None" = None) -> None:
         self._kernel, self._watchdog, self._launch = kernel, kernel.watchdog, launch
         self.to_host = launch is not None
 
@@ -30,6 +32,8 @@ class Kexec:
         boot, first = cell.boot, b""
         learnt = [*kexec.acpi_parameters(), *(crash_area.PARAMETERS if self._kernel.has_crash_area else ())]
         if self._launch:
+            from kmatrix.formats.launch import LAUNCHED_PARAMETERS
+
             boot = replace(boot, cmdline=" ".join([*self._launch.parameters, boot.cmdline]))
             learnt, first = [*learnt, *LAUNCHED_PARAMETERS], self._launch.as_archive()
         kexec.load(disk, boot, " ".join([*learnt, parameters]), call, first=first)

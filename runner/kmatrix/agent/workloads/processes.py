@@ -13,7 +13,7 @@ import subprocess
 import threading
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from kmatrix.agent.workloads.failures import Failures
 from kmatrix.linux import libc, sysfs
@@ -22,8 +22,7 @@ _PIPE_SIZE = 1 << 20
 _LOOK_EVERY = 0.02
 
 
-@dataclass(frozen=True)
-class Process:
+class Process(NamedTuple):
     pid: int
     name: str
     state: str
@@ -31,8 +30,7 @@ class Process:
     session: int
 
 
-@dataclass(frozen=True)
-class _End:
+class _End(NamedTuple):
     process: Process
     status: int
     time: float

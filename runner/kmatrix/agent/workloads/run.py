@@ -4,7 +4,7 @@ import contextlib
 import functools
 import os
 import subprocess
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from kmatrix.agent.workloads import system, traces
 from kmatrix.agent.workloads.steps import Surroundings, WorkloadFailed, memory_shortage, run_steps
@@ -25,8 +25,7 @@ _EXT4_FEATURES = (
 )
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(NamedTuple):
     """`disk` is a block device that holds the image from its first byte, `scratch` a stretch of it."""
 
     disk: str
