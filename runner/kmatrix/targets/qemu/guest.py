@@ -54,7 +54,10 @@ class Guest:
         if model == "host":
             return ["-accel", "kvm", "-cpu", self.cpu]
         # These tell a kernel to copy memory with instructions that the emulator runs a byte at a time.
-        return ["-accel", "tcg", "-cpu", f"{model},erms=off,fsrm=off{comma}{features}"]
+        cpu = f"{model},erms=off,fsrm=off{comma}{features}"
+        # With a thread for each CPU, QEMU 7.2 now and then runs code that another CPU has just patched in its
+        # old form. A kernel then oopses on an int3 at a static key, and a JIT crashes.
+        return ["-accel", "tcg,thread=single", "-cpu", cpu]
 
     def command(self, image: Path) -> list[str]:
         return [*self.machine(), *attach(image, self.disk, "sweep", boot=True)]
