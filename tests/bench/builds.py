@@ -2,7 +2,6 @@
 
 import os
 
-from kmatrix.kernels.build.kbuild import jobs
 from tests.bench.figures import Figure, cost
 from tests.system import harness
 
@@ -26,9 +25,8 @@ def ready_made(folder):
 def compiled(folder):
     first = _build(folder, METAL)
     yield _rebuilt(folder, METAL, "`metal`", first)
-    (makefile,) = (folder / "cache").glob("kmatrix/trees/*/linux/Makefile")
-    make = ("make", "-s", f"-j{jobs()}", "-C", makefile.parent, f"O={folder / 'defconfig'}")
-    defconfig = cost(*make, "defconfig").cpu + cost(*make).cpu
+    # The tree and the root file system are in the cache by now, so this is the compile and little else.
+    defconfig = _build(folder, METAL.replace("metal", "defconfig"), rounds=1).cpu
     what, against = "four `metal` cells, empty cache", "four `defconfig` builds"
     yield Figure(what, first.cpu, against, 4 * defconfig, 6, less=True, unit="CPU s")
 
@@ -43,4 +41,5 @@ def _rebuilt(folder, kernel, name, first):
     again = _build(folder, kernel, rounds=12, axis="spectre_v1")
     assert any(word in first.output for word in COSTLY), first.output
     assert not any(word in again.output for word in COSTLY), again.output
-    return Figure(f"other variants and rounds, {name}", again.wall, "the first build", first.wall, less=True)
+    what = f"other variants and rounds, {name}"
+    return Figure(what, again.cpu, "the first build", first.cpu, less=True, unit="CPU s")
