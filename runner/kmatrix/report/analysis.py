@@ -121,7 +121,7 @@ def decides(samples: Samples, measure: Measure) -> bool:
         return False
     if samples.analysis.primary:
         return samples.is_primary(measure.metric)
-    return measure.whole and not (measure.metric and measure.metric.control)
+    return (measure.whole or measure.for_want_of_mean) and not (measure.metric and measure.metric.control)
 
 
 def _share_noise(ratios: Sequence[Measure], cells: int) -> None:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -23,7 +23,8 @@ class Measure:
 
     `whole` marks what stands for the workload: that mean, or its only metric. `boots` holds the index of
     the boot in each row of the table. `zeros` are the cells with a boot at zero. If there are any, the
-    table holds no logarithms but the values themselves, in multiples of `scale`.
+    table holds no logarithms but the values themselves, in multiples of `scale`. With `for_want_of_mean`,
+    zeros in all the workload's metrics leave nothing to stand for it.
     """
 
     cpu: str
@@ -35,6 +36,7 @@ class Measure:
     table: CostTable
     zeros: frozenset[int] = frozenset()
     scale: float = 1.0
+    for_want_of_mean: bool = False
 
     def __str__(self) -> str:
         return str(self.metric) if self.metric else f"{self.workload} (mean of {self.size})"
@@ -155,20 +157,18 @@ def measures(samples: Samples, index: BootIndex) -> Iterator[Measure]:
     for (cpu, workload), metrics in sorted(groups.items(), key=lambda group: group[0][0]):
         name, parts = index.cpu_names[cpu], []
         plain = [metric for metric, taken in metrics.items() if taken.values.all()]
+        no_mean = all(metric.control for metric in plain)
         for metric, taken in metrics.items():
             whole, cells = len(metrics) == 1 or plain == [metric], index.cells[taken.boots]
+            made = partial(Measure, name, workload, metric, whole, 1, for_want_of_mean=no_mean)
             zeros = np.unique(cells[taken.values == 0])
             if len((rest := taken.only(~np.isin(cells, zeros))).boots):
-                measure = Measure(
-                    name, workload, metric, whole, 1, rest.boots, index.logarithms(metric, rest)
-                )
+                measure = made(rest.boots, index.logarithms(metric, rest))
                 parts += [measure] * (not len(zeros))
                 yield measure
             if len(zeros):
                 table, scale = _by_difference(metric, taken, index)
-                yield Measure(
-                    name, workload, metric, whole, 1, taken.boots, table, frozenset(zeros.tolist()), scale
-                )
+                yield made(taken.boots, table, frozenset(zeros.tolist()), scale)
         if len(parts) > 1:
             yield from _geometric_mean(parts, index)
 

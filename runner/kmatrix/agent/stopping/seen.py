@@ -123,19 +123,27 @@ class Seen:
         for workload in plan.workloads:
             names = [name for name in on_cpu.yielded if name.startswith(f"{workload.name}/")]
             plain = [name for name in names if name not in on_cpu.zeros]
-            if len(names) == 1 or len(plain) == 1:
-                found += [alone(name) for name in plain or names if not self.metrics[name].control]
+            counted = [name for name in plain if not self.metrics[name].control]
+            if len(plain) == 1 or not counted:
+                found += [alone(name) for name in counted or names if not self.metrics[name].control]
                 continue
             cells = len({cell for name in plain for cell in on_cpu.yielded[name]})
-            counted = (name for name in plain if not self.metrics[name].control)
             if shared := tuple(name for name in counted if len(on_cpu.yielded[name]) == cells):
                 found.append(Figure(workload.name, shared))
         return found
 
     def lacking(self, plan: Plan, cpu: str) -> list[str]:
-        """The primary metrics, or else the workloads, of which no boot has yielded anything."""
-        wanted = plan.analysis.primary or [f"{workload.name}/*" for workload in plan.workloads]
-        return [choice for choice in wanted if not comparisons.matching(choice, self.cpus[cpu].yielded)]
+        """The primary metrics, or else the workloads, that have no figure yet. Mere controls need none."""
+        yielded = self.cpus[cpu].yielded
+        if primary := plan.analysis.primary:
+            return [choice for choice in primary if not comparisons.matching(choice, yielded)]
+        having = {figure.name.partition("/")[0] for figure in self.figures(plan, cpu)}
+        own = {w.name: comparisons.matching(f"{w.name}/*", yielded) for w in plan.workloads}
+        return [
+            f"{workload}/*"
+            for workload, names in own.items()
+            if workload not in having and not (names and all(self.metrics[name].control for name in names))
+        ]
 
     def pairs(self, plan: Plan, cpu: str, also: Iterable[int] = ()) -> tuple[Pairs, Pairs]:
         """The comparisons, and a split's parts, among the cells with samples and those given `also`."""

@@ -43,7 +43,7 @@ def is_headline(measure: Measure, results: Results) -> bool:
         return False
     if results.is_mixed(measure):
         return measure.metric is not None and not results.analysis.primary
-    return measure.whole
+    return measure.whole or measure.for_want_of_mean
 
 
 def _headlines(answers: Sequence[Answer[Q]], results: Results, everything: bool) -> list[Answer[Q]]:
