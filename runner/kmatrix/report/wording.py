@@ -26,8 +26,6 @@ def times(ratio: float) -> str:
 
 def percent(ratio: float, finer: int = 0) -> str:
     change = 100 * (ratio - 1)
-    if ratio > 1e5:
-        return f"+{figure(change, 3)}%"
     places = 2 if abs(change) < 0.995 else 1 if abs(change) < 19.95 else 0
     # Only nothing at all is 100% less.
     places = min(6, math.ceil(-math.log10(ratio)) - 1) if 0 < ratio < 0.1 else places

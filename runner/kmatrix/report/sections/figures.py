@@ -1,5 +1,6 @@
 """How an answer is put: in the metric's own unit and direction, or as a difference where there are zeros."""
 
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -13,6 +14,9 @@ from kmatrix.stats.estimates import Estimate, ratio
 
 # From this ratio on, a rise is given as a factor. A fall is always a percentage.
 _FACTOR_FROM = 2
+# An interval that holds zero, and reaches beyond this factor on each side of its figure, rules out nothing
+# that anyone had expected. Two rounds often give one.
+_WIDEST = math.log(100)
 _NOT_OF_SPEED = {"slower": "worse", "faster": "better"}
 
 
@@ -53,6 +57,10 @@ def _ends(estimate: Estimate, measure: Measure, results: Results) -> list[float]
     return sorted(own_ratio(estimate.effect + side * estimate.half_width, measure, results) for side in sides)
 
 
+def _too_wide(estimate: Estimate) -> bool:
+    return bool(estimate.freedom) and estimate.half_width > max(_WIDEST, abs(estimate.effect))
+
+
 def notation(*ratios: float) -> Callable[[float], str]:
     """The one for a row that holds these."""
     return times if max(ratios) >= _FACTOR_FROM else percent
@@ -77,6 +85,8 @@ def columns(answer: Answer[object], results: Results, beside: Sequence[float] = 
         return [signed(difference(answer)), " to ".join(map(signed, ends)) or "no interval"]
     ratios = [*beside, own_ratio(answer.estimate.effect, answer.measure, results)]
     style, ends = notation(*ratios), _ends(answer.estimate, answer.measure, results)
+    if _too_wide(answer.estimate):
+        return [*map(style, ratios), "too wide"]
     texts = _percentages(ends) if style is percent else map(style, ends)
     return [*map(style, ratios), " to ".join(texts) or "no interval"]
 
@@ -117,6 +127,8 @@ def likely(answer: Answer[object], results: Results) -> str:
     """The interval, to follow the `change` and in its notation."""
     if not (ends := _ends(answer.estimate, answer.measure, results)):
         return "with no interval"
+    if _too_wide(answer.estimate):
+        return "with an interval too wide to give"
     grown = own_ratio(answer.estimate.effect, answer.measure, results)
     if grown >= _FACTOR_FROM:
         return f"likely {' to '.join(_apart(ends, 2))} times"
@@ -162,8 +174,10 @@ def doubt(answer: Answer[object]) -> tuple[bool, float]:
 
 
 def ruled_out(answer: Answer[object], results: Results) -> str:
-    """What an unclear answer does show of its metric, if it has an interval."""
+    """What an unclear answer does show of its metric."""
     estimate, measure = _whole(answer), answer.measure
+    if not estimate.freedom or (_too_wide(estimate) and not measure.zeros):
+        return "nothing is ruled out yet"
     if measure.zeros:
         return f"a difference outside {columns(answer, results)[1]} is ruled out"
     worst, best = estimate.effect + estimate.half_width, estimate.effect - estimate.half_width
