@@ -36,7 +36,8 @@ LEFT_OUT = (
 )
 LEFT_OUT_IN_WORDS = f"This public report leaves out {'; '.join(LEFT_OUT[:-1])}; and {LEFT_OUT[-1]}."
 # The agent's notes that make a figure doubtful. That there is one shows in any report.
-DOUBTFUL_NOTES = ("busy units", "unchecked")
+DOUBTFUL_NOTES = ("unchecked",)
+BUSY_UNITS = "busy units"
 _WITHHELD = "the reason is left out"
 _VERSION = r"\d+(?:\.\d+)+(?:-rc\d+)?"
 # What the agent itself adds to the kernel's words as evidence.
@@ -249,6 +250,8 @@ class _Sieve:
 
     def _notes(self, notes: dict[str, str]) -> dict[str, str]:
         kept = {key: "the text is left out" for key in DOUBTFUL_NOTES if key in notes}
+        if BUSY_UNITS in notes:
+            kept[BUSY_UNITS] = ", ".join(map(self._stand_in("unit"), notes[BUSY_UNITS].split(", ")))
         return kept | ({"storage": self._stand_in("storage")(notes["storage"])} if "storage" in notes else {})
 
     def parameters(self, words: Iterable[str]) -> tuple[str, ...]:

@@ -80,7 +80,9 @@ def inputs(tmp_path_factory):
     def change(boot):
         boot.log = f'[0.1] Unknown kernel command line parameters "{MARKER}", will be passed to user space.'
         boot.facts = replace(boot.facts, vulnerabilities={"meltdown": "Vulnerable"})
-        boot.result = replace(boot.result, notes={"storage": boot.cell.variant, "busy units": "cron"})
+        boot.result = replace(
+            boot.result, notes={"storage": boot.cell.variant, "busy units": f"{MARKER}-{boot.round}"}
+        )
         if boot.round == 0:
             boot.result = replace(boot.result, error="it failed")
         elif boot.round == 1:

@@ -6,7 +6,7 @@ from kmatrix.formats.comparisons import is_default_control
 from kmatrix.formats.text import units
 from kmatrix.report.answers import Results, grouped
 from kmatrix.report.measures import resolution
-from kmatrix.report.public import DOUBTFUL_NOTES
+from kmatrix.report.public import BUSY_UNITS, DOUBTFUL_NOTES
 from kmatrix.report.samples import SampledBoot, Samples
 from kmatrix.report.sections import figures
 from kmatrix.report.sections.other_causes import other_causes
@@ -30,6 +30,7 @@ def warnings(results: Results) -> list[str]:
         *_parameters(results),
         *_workloads(samples),
         *_notes(samples),
+        *_busy_units(samples),
     ]
     found += [*_statistics(results), *_values(results), *_control_cells(results), *_control_metrics(results)]
     return list(dict.fromkeys([*found, *_hosts(results), *overlaps(results), *other_causes(results)]))
@@ -105,6 +106,22 @@ def _notes(samples: Samples) -> Iterator[str]:
                 found.setdefault((part.result.workload, key), []).append(part.result.notes[key])
     for (workload, key), texts in found.items():
         yield f"{workload} noted on {counted(len(texts), 'boot')}, {key}: {listed(texts, 2)}"
+
+
+def _busy_units(samples: Samples) -> Iterator[str]:
+    """One that is busy whenever a workload runs is serving it, or at least weighs on every cell alike."""
+    runs: dict[tuple[int, str], list[tuple[SampledBoot, set[str]]]] = {}
+    for boot in samples.boots:
+        parts = boot.recorded.measured if boot.recorded and boot.counted else ()
+        for result in (part.result for part in parts if not part.result.error):
+            busy = set(result.notes.get(BUSY_UNITS, "").split(", ")) - {""}
+            runs.setdefault((boot.run, result.workload), []).append((boot, busy))
+    for (_, workload), own in runs.items():
+        always = set.intersection(*(busy for _, busy in own))
+        if odd := [(boot, busy - always) for boot, busy in own if busy - always]:
+            names = listed(sorted(unit for _, busy in odd for unit in busy))
+            boots = _boots([boot for boot, _ in odd])
+            yield f"busy units beside {workload} on only {boots}, which may have slowed it: {names}"
 
 
 def _boots(boots: list[SampledBoot]) -> str:

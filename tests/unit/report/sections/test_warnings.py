@@ -106,3 +106,18 @@ def test_a_mitigation_and_one_form_of_it_are_one_switch(path, asked, other, said
 
     cells = [cell("off", **{asked: False}), cell("on", **{asked: True})]
     assert warned(report(sweep(path, cells, change=change, rounds=2)), f'took "{other}" along') == said
+
+
+@pytest.mark.parametrize(("options", "name"), [((), "backup.service"), (["--public"], "unit-2")])
+def test_the_service_under_test_is_no_doubt_and_a_unit_that_comes_and_goes_is(path, options, name):
+    def busy(rounds):
+        def change(boot):
+            other = ", backup.service" * (boot.round in rounds and boot.cell.variant == "on")
+            boot.result = replace(boot.result, notes={"busy units": f"nginx.service{other}"})
+
+        return sweep(path, change=change)
+
+    assert not warned(report(busy(()), *options), "busy")
+    assert "busy units nginx.service" in words(path, "--all")
+    (warning,) = (text for text in report(busy((2,)), *options)["warnings"] if "busy" in text)
+    assert "only 1 boot (6.1/on in round 3)" in warning and warning.endswith(f": {name}")
