@@ -12,6 +12,7 @@ from kmatrix.report.measures import Measure
 from kmatrix.report.questions import Cost, Pair
 from kmatrix.report.samples import CellName, first_cell
 from kmatrix.report.sections import figures, sweeps
+from kmatrix.report.sections.decision.advice import advice
 from kmatrix.report.sections.decision.exposure import Exposure, Exposures
 from kmatrix.report.sections.not_counted import never_counted
 from kmatrix.report.wording import counted, listed, percent
@@ -19,7 +20,6 @@ from kmatrix.report.wording import counted, listed, percent
 Q = TypeVar("Q")
 
 _MOST = 4
-_ROUNDS_WORTH_ADDING = 100
 
 
 class Finding(NamedTuple):
@@ -72,9 +72,8 @@ def _ruled_out(answers: Sequence[Answer[Q]], results: Results) -> str:
     """The least certain one speaks for all. Once the primary metrics are the same, that is another."""
     unclear = _deciding([answer for answer in answers if answer.verdict == "unclear"], results)
     widest = max(unclear, key=figures.doubt)
-    if not widest.estimate.freedom:
-        return f"for {widest.measure}, nothing is ruled out yet"
-    which = ", the least certain," if len({answer.measure for answer in unclear}) > 1 else ","
+    several = widest.estimate.freedom and len({answer.measure for answer in unclear}) > 1
+    which = ", the least certain," if several else ","
     return f"for {widest.measure}{which} {figures.ruled_out(widest, results)}"
 
 
@@ -166,13 +165,34 @@ def _designed(results: Results) -> set[CellName]:
     return {cell for answer in results.costs for cell in answer.question.weights}
 
 
+def _outlasting_costs(results: Results) -> set[Pair]:
+    """An axis's cost takes every cell. Once some rest, two others can settle what it leaves open."""
+    axes: dict[Measure, list[Answer[Cost]]] = {}
+    for cost in results.costs:
+        if cost.question.kind == "main" and decides(results.samples, cost.measure):
+            axes.setdefault(cost.measure, []).append(cost)
+    found = set()
+    for answer in (answer for answer in results.pairs if answer.verdict != "unclear"):
+        cells, rounds = answer.question.weights, answer.estimate.rounds
+        between = [
+            cost
+            for cost in axes.get(answer.measure, ())
+            if math.prod(cost.question.weights.get(cell, 0) for cell in cells) < 0
+        ]
+        if between and all(cost.verdict == "unclear" and cost.estimate.rounds < rounds for cost in between):
+            found.add(answer.question)
+    return found
+
+
 def _pairs(results: Results, told: set[CellName], exposures: Exposures) -> Iterator[Finding]:
     """The sentences on costs have covered how the cells in `told` differ within a kernel."""
+    longer = _outlasting_costs(results) if told and results.samples.sequential else set()
     groups = [
         answers
         for answers in grouped(_telling(results.judged, results))
         if not results.is_control(pair := answers[0].question)
         if not (pair.same_kernel and pair.weights.keys() <= told)
+        or pair in longer
         or any(answer.found and answer.measure.zeros for answer in answers)
     ]
 
@@ -298,41 +318,18 @@ def _noise_floor(results: Results) -> Iterator[str]:
 
 def _tally(results: Results) -> str:
     telling, histories = _telling(results.judged, results), results.samples.histories
-    answers = telling or results.judged
+    asked = [answer for answer in telling if not results.is_control(answer.question)]
+    answers = asked or telling or results.judged
     set_aside = [a for a in results.judged if telling and results.only_shows_noise(a.measure)]
     count = Counter(figures.verdict(answer, results) for answer in answers)
     names = ("slower", "worse", "faster", "better", "same", "unclear")
     parts = (f"{count[name]} {name}" for name in names if count[name])
-    controls = (answer.measure.metric.name for answer in set_aside if answer.measure.metric)
-    besides = f" besides {listed(controls)}" if set_aside else ""
+    controls = [answer.measure.metric.name for answer in set_aside if answer.measure.metric]
+    controls += ["the repeated baseline"] * (0 < len(asked) < len(telling))
+    besides = f" besides {listed(controls)}" if controls else ""
     text = f"In all, {counted(len(answers), 'comparison')}{besides}: {listed(parts, 6)}."
     # The rounds that are planned come before any more.
     if left := sum(history.position.remaining for history in histories if not history.complete):
         state = "still running" if any(history.running for history in histories) else "unfinished"
         return f"{text} The sweep is {state}, with {counted(left, 'boot')} left."
-    return f"{text} {_advice(answers, results)}".rstrip()
-
-
-def _advice(answers: Sequence[Answer[Pair]], results: Results) -> str:
-    """On more rounds. Where there are primary metrics, no other is worth a round."""
-    deciding = _deciding(answers, results)
-    primary = results.is_primary(deciding[0].measure)
-    those = "the unclear primary ones" if primary else "those"
-    if not primary and any(history.plan.until for history in results.samples.histories):
-        means = [a for a in (*results.pairs, *results.differences) if decides(results.samples, a.measure)]
-        deciding, those = means or deciding, "the workloads as a whole"
-    needs = [a.more_rounds or math.inf for a in deciding if a.verdict == "unclear"]
-    if not needs:
-        return "The primary ones need no more rounds." * (
-            primary and any(a.verdict == "unclear" for a in answers)
-        )
-    those = "that one" if those == "those" and len(needs) == 1 else those
-    rounds = max(needs) if primary and max(needs) <= _ROUNDS_WORTH_ADDING else statistics.median_low(needs)
-    if rounds > _ROUNDS_WORTH_ADDING:
-        return f"More rounds alone would hardly settle {those}."
-    share = f"{'' if rounds == max(needs) else 'half of '}{those}"
-    if not any(answer.estimate.freedom for answer in deciding):
-        text = f"Run {counted(int(rounds), 'more round')} to learn how much the figures vary"
-    else:
-        text = f"About {counted(int(rounds), 'more round')} would settle {share}"
-    return f"{text}: kmatrix extend IMAGE --rounds {rounds}" if results.samples.histories else f"{text}."
+    return f"{text} {advice(answers, results)}".rstrip()

@@ -1,1 +1,1 @@
-"""What whoever decides has to know besides the cost: the risk, and how to keep a variant."""
+"""What a decision takes besides the cost: the risk, how to keep a variant, and whether to go on."""
