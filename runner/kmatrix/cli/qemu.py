@@ -38,6 +38,8 @@ def _add_guest_options(parser: argparse.ArgumentParser) -> None:
     about = f"a QEMU model to emulate, or host for KVM (default: host if KVM works, else {EMULATED_CPU})"
     parser.add_argument("--cpu", metavar="MODEL", help=about)
     parser.add_argument("--cpus", type=positive, metavar="N", help="default: 2")
+    about = "count instructions instead of time, on one emulated CPU: repeatable on a busy host"
+    parser.add_argument("--count", action="store_true", help=about)
     parser.add_argument("--memory", type=positive, metavar="MIB", help="default: what the workloads need")
     parser.add_argument("--firmware", choices=FIRMWARES, default="bios", help="secure: UEFI with Secure Boot")
     parser.add_argument("--disk", choices=DISKS, default="virtio")

@@ -47,6 +47,8 @@ def add_commands(commands: Commands) -> None:
         default=None,
         help="allow for one look only",
     )
+    about = "which to report, of inputs that have both counts and times"
+    parser.add_argument("--measure", choices=("instructions", "time"), help=about)
     parser.add_argument("--all", action="store_true", help="every metric, what was active, and the setup")
     parser.add_argument("--public", action="store_true", help="only what is safe to post")
     parser.add_argument("--plots", type=Path, metavar="DIR", help="also save each plot there, as SVG and PNG")
@@ -88,7 +90,7 @@ def _run(options: argparse.Namespace) -> int:
         check_destination(output, options.inputs)
     if options.plots:
         check_folder(options.plots)
-    samples = load(options.inputs, options.baseline, options.margin, options.sequential)
+    samples = load(options.inputs, options.baseline, options.margin, options.sequential, options.measure)
     results = analyse(public(samples) if options.public else samples)
     write_report(results, form, output, options.all)
     if options.public and form == "csv":

@@ -8,7 +8,6 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from kmatrix.formats.comparisons import split_pairs
-from kmatrix.formats.text import units
 from kmatrix.host.errors import BadInput
 from kmatrix.report import questions, splits
 from kmatrix.report.answers import Answer, Results
@@ -248,6 +247,6 @@ def _margins(one: _Unjudged[object], margin: float, index: BootIndex) -> Margins
         return Margins(math.log1p(-margin), math.log1p(margin))
     baseline, value = (measure.value(index.cell_codes[cell]) for cell in (pair.baseline, pair.cell))
     # No errors in either cell is a result. No time, or no work done, is only the lack of one.
-    if baseline == value == 0 and measure.sign > 0 and not units.is_time(measure.metric.unit):
+    if baseline == value == 0 and measure.sign > 0 and not measure.metric.is_time:
         return Margins(-math.inf, math.inf)
     return Margins(-margin * baseline / measure.scale, margin * baseline / measure.scale)

@@ -6,7 +6,6 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from kmatrix.formats.plan import Analysis
-from kmatrix.formats.text import units
 from kmatrix.report.measures import BootIndex, Measure, boot_values
 from kmatrix.report.questions import Change, Cost, HostPair, Pair
 from kmatrix.report.samples import CellName, MetricName, Samples
@@ -126,7 +125,7 @@ class Results:
         kinds: dict[tuple[str, str], dict[tuple[str, bool, bool], MetricName]] = {}
         for measure in self.metrics:
             if (metric := measure.metric) and not metric.control:
-                kind = metric.better, units.is_time(metric.unit), units.is_rate(metric.unit)
+                kind = metric.better, metric.is_time, metric.is_rate
                 kinds.setdefault((measure.cpu, measure.workload), {})[kind] = metric
         return {key: next(iter(own.values())) if len(own) == 1 else None for key, own in kinds.items()}
 

@@ -2,7 +2,6 @@
 
 import math
 
-from kmatrix.formats.text import units
 from kmatrix.host.errors import Failure
 from kmatrix.report.answers import Answer, Results
 from kmatrix.report.questions import Pair
@@ -49,7 +48,7 @@ def _proven(answer: Answer[Pair], results: Results) -> float:
 
 def _is_speed(answer: Answer[Pair]) -> bool:
     metric = answer.measure.metric
-    return metric is not None and metric.better == "higher" and units.is_rate(metric.unit)
+    return metric is not None and metric.better == "higher" and metric.is_rate
 
 
 def _idle(answer: Answer[Pair], results: Results) -> bool:

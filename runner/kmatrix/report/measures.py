@@ -142,8 +142,8 @@ def boot_values(metric: MetricName, readings: Readings) -> BootValues:
         with np.errstate(divide="ignore"):
             harmonic = sizes / np.bincount(boot, 1 / np.abs(readings.values))
         # A rate of zero is a stall without end. A score of zero is only a low score.
-        means = harmonic if units.is_rate(metric.unit) else np.where(harmonic > 0, harmonic, means)
-    return BootValues(boots, means, resolution(readings.values, metric.unit))
+        means = harmonic if metric.is_rate else np.where(harmonic > 0, harmonic, means)
+    return BootValues(boots, means, resolution(readings.values, metric.timed_unit))
 
 
 def measures(samples: Samples, index: BootIndex) -> Iterator[Measure]:
@@ -177,7 +177,7 @@ def _by_difference(metric: MetricName, taken: BootValues, index: BootIndex) -> t
     """A few boots with many errors are the result, so none is trimmed."""
     scale = float(taken.values.max()) or 1.0
     # Counts are exact: one error is more than none. Their interval still is one step wide.
-    rounded = units.is_time(metric.unit) or units.is_rate(metric.unit)
+    rounded = metric.is_time or metric.is_rate
     rounding = np.full(len(taken.boots), taken.step / (2 if rounded else 4) / scale)
     costs = taken.values / (scale if metric.better == "lower" else -scale)
     return index.table(taken.boots, costs, rounding, trim=False), scale

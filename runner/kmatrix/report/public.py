@@ -73,6 +73,7 @@ def public(samples: Samples) -> PublicSamples:
         boots=list(map(sieve.boot, samples.boots)),
         readings=readings,
         cells=samples.cells,
+        clock=samples.clock,
         analysis=sieve.sifted(samples.analysis),
         histories=list(map(sieve.sifted, samples.histories)),
         remarks=list(_remarks(samples, readings)),

@@ -13,6 +13,7 @@ from kmatrix.formats.plan import Analysis
 from kmatrix.formats.records import Status
 from kmatrix.formats.text import units
 from kmatrix.formats.workloads import Better
+from kmatrix.results.counting import Clock
 from kmatrix.results.history import History, RecordedBoot
 from kmatrix.stats.least_squares import Floats, Integers
 
@@ -41,16 +42,33 @@ def numbered(name: str, number: int) -> str:
 
 
 class MetricName(NamedTuple):
-    """No kernel should change a `control`. It shows the noise, and would only water down a mean."""
+    """No kernel should change a `control`. It shows the noise, and would only water down a mean.
+
+    With `counts`, the clock counted instructions, and the unit says so.
+    """
 
     workload: str
     name: str
     unit: str
     better: Better
     control: bool = False
+    counts: bool = False
 
     def __str__(self) -> str:
         return f"{self.workload}/{self.name}"
+
+    @property
+    def timed_unit(self) -> str:
+        """The statistics treat counts as the times that they stand in for."""
+        return units.as_timed(self.unit) if self.counts else self.unit
+
+    @property
+    def is_time(self) -> bool:
+        return units.is_time(self.timed_unit)
+
+    @property
+    def is_rate(self) -> bool:
+        return units.is_rate(self.timed_unit)
 
     def fits(self, other: "MetricName") -> bool:
         """Whether its values can be converted to the other's."""
@@ -115,7 +133,7 @@ class Samples:
 
     `lines` gives the first line of each metric in a CSV. `unlike_work` tells of boots whose digests
     differ. `unusable` has the boots on which a metric's values could not be used. With `sequential`,
-    intervals and verdicts allow for repeated looks.
+    intervals and verdicts allow for repeated looks. All boots that count ran on the one `clock`.
     """
 
     boots: list[SampledBoot] = field(default_factory=list)
@@ -128,6 +146,7 @@ class Samples:
     unlike_work: list[str] = field(default_factory=list)
     unusable: dict[MetricName, list[SampledBoot]] = field(default_factory=dict)
     sequential: bool = False
+    clock: Clock = "time"
 
     @property
     def repeated(self) -> str:

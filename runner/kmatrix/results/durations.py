@@ -34,14 +34,14 @@ def remember_sweep(history: History) -> None:
 
 
 def shown_by(history: History, workloads: Sequence[Workload]) -> Timing | None:
-    """None unless a boot of that sweep ran just these workloads, and ran them well."""
+    """None unless a boot of that sweep ran just these workloads, ran them well, and measured time."""
     boots = [
         (recorded.ended.time - recorded.attempt.time, recorded.facts.cpu_model)
         for recorded in history.recorded_boots
         if recorded.ended and recorded.facts and recorded.status != "failed"
         if not any(part.result.error for part in recorded.measured)
     ]
-    if not boots or _key(history.plan.workloads) != _key(workloads):
+    if not boots or history.counts_instructions or _key(history.plan.workloads) != _key(workloads):
         return None
     position, (times, cpus) = history.position, zip(*boots, strict=True)
     seconds = max(0.0, statistics.fmean(times)) + position.progress.between / max(position.finished, 1)

@@ -25,6 +25,7 @@ from kmatrix.formats.records import (
 )
 from kmatrix.formats.text import secrets, words
 from kmatrix.results import parameters
+from kmatrix.results.counting import Clock, clock_of
 from kmatrix.stats.sequential import FEWEST_ROUNDS
 
 NEVER_ARRIVED = (
@@ -69,6 +70,11 @@ class RecordedBoot:
     @property
     def facts(self) -> Facts | None:
         return self.arrived.facts if self.arrived else None
+
+    @property
+    def clock(self) -> Clock | None:
+        """None if it left no record of its CPU. Its figures then never count."""
+        return clock_of(self.arrived.facts) if self.arrived else None
 
     @property
     def states(self) -> dict[str, State]:
@@ -116,6 +122,19 @@ class History:
         return self.position.next_boot() is None
 
     @property
+    def clocks(self) -> set[Clock]:
+        return {boot.clock for boot in self.recorded_boots if boot.clock}
+
+    @property
+    def counts_instructions(self) -> bool:
+        """Whether any boot did. The journal's seconds are then partly the guest's own."""
+        return "instructions" in self.clocks
+
+    @property
+    def seconds_left(self) -> float | None:
+        return None if self.counts_instructions and not self.complete else self.position.seconds_left
+
+    @property
     def looked_at(self) -> bool:
         """Whether the number of its rounds was not fixed beforehand."""
         until = bool(self.plan.until) and self.position.progress.rounds >= FEWEST_ROUNDS
@@ -160,7 +179,7 @@ class History:
             remarks.append("the image moved to another machine mid-sweep; each counts as a host of its own")
         done = f"{position.finished} of {position.total} boots done"
         if self.running:
-            time = f", about {words.duration(seconds)}" if (seconds := position.seconds_left) else ""
+            time = f", about {words.duration(seconds)}" if (seconds := self.seconds_left) else ""
             remarks.append(f"the sweep is running, with {done} and {position.remaining} left{time}")
         elif not self.complete:
             remarks.append(f"the sweep is unfinished, with {done}" + (self.stopped and f": {self.stopped}"))

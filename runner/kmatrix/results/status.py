@@ -25,7 +25,7 @@ def as_json(history: History) -> dict[str, Any]:
         "boots_done": position.finished,
         "boots_left": position.remaining,
         "seconds_left": None if seconds is None else round(seconds),
-        "seconds_used": round(position.seconds_used),
+        "seconds_used": None if history.counts_instructions else round(position.seconds_used),
         "reason": _reason(history),
         "ended_by": position.progress.ended_by if position.ending else None,
         "settled": review.settled if review and reviewed else None,
@@ -44,14 +44,21 @@ def rows(history: History) -> list[tuple[str, str]]:
         if recorded.status != "failed"
     )
     done = f"{position.finished} boot{'s' * (position.finished != 1)}"
-    done += f" in {words.duration(position.seconds_used)}" if position.finished else ""
+    done += (
+        f" in {words.duration(position.seconds_used)}"
+        if position.finished and found["seconds_used"] is not None
+        else ""
+    )
     done += f", {unverified} unverified" * bool(unverified) + f", {failed} with a failed workload" * bool(
         failed
     )
     lines = [("state", ": ".join(filter(None, [found["state"], found["reason"]]))), ("done", done)]
     if boot := position.next_boot():
         seconds = found["seconds_left"]
-        time = "the time is not known yet" if seconds is None else f"about {words.duration(seconds)}"
+        unknown = (
+            "not known while instructions are counted" if history.counts_instructions else "not known yet"
+        )
+        time = f"the time is {unknown}" if seconds is None else f"about {words.duration(seconds)}"
         label = "now" if history.running and position.pending else "next"
         lines += [
             ("left", f"{most}{position.remaining} boot{'s' * (position.remaining != 1)}, {time}"),
@@ -69,6 +76,8 @@ def rows(history: History) -> list[tuple[str, str]]:
 
 def _seconds_left(history: History) -> float | None:
     position = history.position
+    if history.counts_instructions:
+        return history.seconds_left
     if position.seconds_left is None and (known := durations.of_a_boot(history.plan.workloads)):
         return durations.of_a_sweep(known, len(history.plan.cells), position.progress.rounds, position.budget)
     return position.seconds_left

@@ -43,6 +43,14 @@ _RATES = {
     "tps": "transaction/s",
 }
 
+# What each unit of time stands for on a clock that moves on by a nanosecond for each instruction.
+_COUNTED = {
+    "ns": "instructions",
+    "us": "thousand instructions",
+    "ms": "million instructions",
+    "s": "billion instructions",
+}
+
 
 class _Unit(NamedTuple):
     """`scale` of `what`, for each `divisor` of `per`. Whole numbers keep a conversion exact."""
@@ -66,6 +74,8 @@ def _part(text: str) -> _Unit:
         bits = name.lower().startswith("bit") or (name == "b" and not (prefix or "").islower())
         return _Unit(scale if bits else 8 * scale, _SIZE)
     word = text.lower()
+    if word in (steps := list(_COUNTED.values())):
+        return _Unit(1000 ** steps.index(word), "instruction")
     singular = word.removesuffix("s")
     if text != "M" and (time := _TIMES.get(word) or (len(singular) > 1 and _TIMES.get(singular))):
         return _Unit(time, _TIME)
@@ -75,8 +85,8 @@ def _part(text: str) -> _Unit:
     return _Unit(1, _SYNONYMS.get(singular, singular))
 
 
-@functools.lru_cache(maxsize=4096)
-def _parse(unit: str) -> _Unit:
+def _sides(unit: str) -> list[str]:
+    """What stands above the line, and what below if there is one."""
     text = plain(unit).strip()
     if text.endswith("Bps"):
         text = text.removesuffix("ps") + "/s"
@@ -84,7 +94,12 @@ def _parse(unit: str) -> _Unit:
         text = _RATES[text.lower()]
     elif text[:1] in "kKMGT" and text[1:].lower() in _RATES:
         text = text[0] + _RATES[text[1:].lower()]
-    top, *below = re.split(r" */ *|[ _-]per[ _-]|^per[ _-]", text, maxsplit=1)
+    return re.split(r" */ *|[ _-]per[ _-]|^per[ _-]", text, maxsplit=1)
+
+
+@functools.lru_cache(maxsize=4096)
+def _parse(unit: str) -> _Unit:
+    top, *below = _sides(unit)
     what = _part(top)
     if not below:
         return what
@@ -124,6 +139,28 @@ def is_rate(unit: str) -> bool:
 
 def is_time(unit: str) -> bool:
     return _parse(unit).what == _TIME
+
+
+@functools.lru_cache(maxsize=4096)
+def as_counted(unit: str) -> tuple[str, float]:
+    """What a unit means where the clock counts instructions, and what its values are multiplied by."""
+    sides, scale = _sides(unit), 1.0
+    times = [place for place, side in enumerate(sides) if _part(side).what == _TIME]
+    for place in times:
+        picoseconds = _part(sides[place]).scale
+        nearest = max(
+            (name for name in _COUNTED if _TIMES[name] <= picoseconds), key=_TIMES.__getitem__, default="ns"
+        )
+        sides[place] = _COUNTED[nearest]
+        scale *= (picoseconds / _TIMES[nearest]) ** (-1 if place else 1)
+    return "/".join(side or "1" for side in sides) if times else unit, scale
+
+
+@functools.lru_cache(maxsize=4096)
+def as_timed(unit: str) -> str:
+    """The unit that `as_counted` made this one from."""
+    times = {count: time for time, count in _COUNTED.items()}
+    return "/".join(times.get(side.lower(), side) for side in _sides(unit))
 
 
 def is_size(unit: str) -> bool:

@@ -4,11 +4,13 @@ import operator
 from array import array
 from dataclasses import replace
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 
 from kmatrix.formats.comparisons import is_default_control
 from kmatrix.formats.plan import MARGIN_LIMIT, Analysis
+from kmatrix.formats.text import units
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.report.read import spelling
 from kmatrix.report.read.runs import appended_runs
@@ -22,9 +24,10 @@ from kmatrix.report.samples import (
     converted,
     usable,
 )
+from kmatrix.results.counting import Clock
 from kmatrix.stats.least_squares import Floats, Integers
 
-_OPTIONAL = ("primary", "control_metric", "margin", "baseline", "sequential")
+_OPTIONAL = ("primary", "control_metric", "margin", "baseline", "sequential", "measure")
 _FAULTS_SHOWN = 10
 
 
@@ -56,6 +59,7 @@ class _SampleReader:
         self.units: list[tuple[int, str]] = []
         self.analysis = Analysis()
         self.sequential = False
+        self.clock: Clock | None = None
 
     def read(self) -> Samples:
         boot_columns = [name for name in (*COLUMNS[:4], "cpu") if name in self.sheet.header]
@@ -100,7 +104,7 @@ class _SampleReader:
         samples = Samples(
             list(self.boots), readings, list(self.cells), self.analysis, [], self.sheet.remarks, firsts
         )
-        return replace(samples, sequential=self.sequential)
+        return replace(samples, sequential=self.sequential, clock=self.clock or "time")
 
     def _part_runs(self, boots: Integers, groups: list[Integers], lines: "array[int]") -> Integers:
         """Each row's boot, with runs that were appended without a header told apart where that is sure."""
@@ -159,7 +163,8 @@ class _SampleReader:
             raise self.sheet.fault(f"better is {given!r:.40}", suggest(given, ("lower", "higher")))
         flag = fields.get("control_metric")
         control = spelling.is_yes(flag) if flag else is_default_control(fields["metric"])
-        metric = MetricName(fields["workload"], fields["metric"], fields["unit"], better, control)
+        counts = self._clock(fields) == "instructions"
+        metric = MetricName(fields["workload"], fields["metric"], fields["unit"], better, control, counts)
         first, code, line = self.metrics.setdefault(metric[:2], (metric, len(self.metrics), self.sheet.line))
         if not metric._replace(better=first.better).fits(first):
             problem = f"{metric} has the unit {metric.unit!r}, but {first.unit!r} on line {line}"
@@ -171,6 +176,23 @@ class _SampleReader:
         self._choices(metric, fields)
         self.units.append((code, metric.unit))
         return len(self.units) - 1
+
+    def _clock(self, fields: dict[str, str]) -> Clock:
+        given, unit = fields.get("measure", ""), fields["unit"]
+        if given.lower() not in ("", *get_args(Clock)):
+            raise self.sheet.fault(f"measure is {given!r:.40}", "Write instructions or time.")
+        clock: Clock = "instructions" if given.lower() == "instructions" else "time"
+        if self.clock not in (None, clock):
+            raise self.sheet.fault(
+                f"this row measures {clock}, and those above it {self.clock}",
+                "Counts cannot be compared with times. Give each kind a file of its own.",
+            )
+        if clock == "instructions" and (wanted := units.as_counted(unit)[0]) != unit:
+            raise self.sheet.fault(
+                f"this row measures instructions, but its unit is {unit!r}", f"Give it in {wanted!r}."
+            )
+        self.clock = clock
+        return clock
 
     def _choices(self, metric: MetricName, fields: dict[str, str]) -> None:
         """The optional columns that carry what a matrix asked of the report."""

@@ -8,6 +8,7 @@ import numpy as np
 
 from kmatrix.formats.comparisons import is_default_control, matching
 from kmatrix.formats.workloads import Result
+from kmatrix.report.read.clocks import on_clock, one_clock
 from kmatrix.report.read.masking import Mask
 from kmatrix.report.read.names import told_apart
 from kmatrix.report.samples import (
@@ -23,10 +24,14 @@ from kmatrix.report.samples import (
     usable,
 )
 from kmatrix.report.wording import counted, named_boots
+from kmatrix.results.counting import Clock
 from kmatrix.results.history import History, RecordedBoot
 
 
-def from_histories(given: Sequence[History]) -> Samples:
+def from_histories(given: Sequence[History], clock: Clock | None = None) -> Samples:
+    """Without a `clock`, all their boots have to have run on the same."""
+    clock = clock or one_clock({f"sweep {number}": each.clocks for number, each in enumerate(given, 1)}, None)
+    given = on_clock(given, clock)
     histories, remarks = told_apart(_distinct(given))
     masks = [Mask(history.plan) for history in histories]
     unknown = {
@@ -39,7 +44,7 @@ def from_histories(given: Sequence[History]) -> Samples:
     for mask in masks:
         remarks = list(map(mask.text, remarks))
     cells = dict.fromkeys(CellName(cell.kernel, cell.variant) for h in histories for cell in h.plan.cells)
-    samples = Samples(cells=list(cells), histories=histories, remarks=remarks)
+    samples = Samples(cells=list(cells), histories=histories, remarks=remarks, clock=clock)
     samples.sequential = any(history.looked_at for history in given)
     if histories:
         samples.analysis = histories[0].plan.analysis
@@ -190,7 +195,9 @@ def _take_readings(samples: Samples) -> None:
         for taken in result.metrics:
             flag = flags.get((samples.boots[index].run, result.workload, taken.metric), taken.control)
             control = is_default_control(taken.metric) if flag is None else flag
-            given = MetricName(workload, taken.metric, taken.unit, taken.better, control)
+            given = MetricName(
+                workload, taken.metric, taken.unit, taken.better, control, samples.clock == "instructions"
+            )
             meanings = known.setdefault(given[:2], [])
             metric = next((meaning for meaning in meanings if given.fits(meaning)), None)
             if not metric:

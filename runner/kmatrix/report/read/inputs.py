@@ -6,11 +6,14 @@ from pathlib import Path
 
 from kmatrix.formats.journal import Partition
 from kmatrix.host.errors import BadInput
+from kmatrix.report.read.clocks import one_clock
 from kmatrix.report.read.from_csv import read_csv
 from kmatrix.report.read.from_journals import from_histories
 from kmatrix.report.read.runs import Runs
 from kmatrix.report.samples import Samples
+from kmatrix.report.wording import listed
 from kmatrix.results.copies import load_histories
+from kmatrix.results.counting import Clock
 from kmatrix.results.opening import NoJournal, open_source
 
 MOST_CELLS = MOST_HOSTS = 2000
@@ -21,8 +24,10 @@ def load(
     baseline: str | None = None,
     margin: float | None = None,
     sequential: bool | None = None,
+    clock: Clock | None = None,
 ) -> Samples:
-    """`baseline`, `margin` and `sequential` go before those that the inputs ask for."""
+    """`baseline`, `margin` and `sequential` go before those that the inputs ask for. `clock` chooses
+    between counts and times, where there are both."""
     journals, tables = [], []
     for source in sources(paths):
         try:
@@ -33,7 +38,14 @@ def load(
             if not (source.is_fifo() or source.is_file()):
                 raise
             tables.append((source, read_csv(source)))
-    samples = _with_tables(from_histories(load_histories(journals)), tables)
+    histories = load_histories(journals)
+    clocks = {str(source): history.clocks for source, history in zip(journals, histories, strict=True)}
+    clocks |= {str(source): {table.clock} for source, table in tables}
+    chosen = one_clock(clocks, clock)
+    tables = [(source, table) for source, table in tables if table.clock == chosen]
+    samples = _with_tables(from_histories(histories, chosen), tables)
+    if others := [name for name, own in clocks.items() if own - {chosen}]:
+        samples.remarks.append(f"what did not measure {chosen} is left out of {listed(others)}")
     for count, most, things in (
         (len(samples.cells), MOST_CELLS, "cells"),
         (len({boot.host for boot in samples.boots}), MOST_HOSTS, "hosts"),

@@ -30,11 +30,13 @@ class _Words(NamedTuple):
 def _words(measure: Measure, results: Results) -> _Words:
     metric = results.typical_metric(measure)
     unit = units.plain(metric.unit) if metric else ""
-    if units.is_time(unit) and metric and metric.better == "lower":
+    if metric and metric.is_time and metric.better == "lower":
+        if metric.counts:
+            return _Words("takes", "more instructions", "fewer instructions", "as many instructions")
         return _Words("takes", "longer", "less time", "as long")
     things = unit.partition("/")[0]
-    countable = units.is_rate(unit) or units.is_size(unit) or things.endswith("s")
-    if measure.metric and countable and things.replace(" ", "").isalpha() and not units.is_time(unit):
+    countable = (metric and metric.is_rate) or units.is_size(unit) or things.endswith("s")
+    if measure.metric and countable and things.replace(" ", "").isalpha() and not measure.metric.is_time:
         return _Words("gives", f"more {unit}", f"fewer {unit}", f"as many {unit}")
     return _Words("is", "higher", "lower", "as high")
 
@@ -42,7 +44,7 @@ def _words(measure: Measure, results: Results) -> _Words:
 def verdict(answer: Answer[object], results: Results) -> str:
     """More errors, or more memory, are not slower."""
     metric = results.typical_metric(answer.measure)
-    of_speed = metric and (units.is_time(metric.unit) or units.is_rate(metric.unit))
+    of_speed = metric and (metric.is_time or metric.is_rate)
     return answer.verdict if of_speed else _NOT_OF_SPEED.get(answer.verdict, answer.verdict)
 
 

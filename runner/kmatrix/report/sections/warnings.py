@@ -167,7 +167,7 @@ def _values(results: Results) -> Iterator[str]:
     if steps := [
         f"{metric} (steps of {f'{step:g} {units.plain(metric.unit)}'.strip()})"
         for metric in coarse
-        if metric and (step := resolution(readings[metric].values, metric.unit))
+        if metric and (step := resolution(readings[metric].values, metric.timed_unit))
     ]:
         yield (
             f"the values of {listed(steps, 2)} vary less than their last digit, so that digit sets the "

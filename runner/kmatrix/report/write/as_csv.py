@@ -36,6 +36,8 @@ def _rows(results: Results) -> Iterator[list[list[object]]]:
         settings["baseline"] = _text(analysis.baseline)
     if samples.sequential:
         settings["sequential"] = "yes"
+    if samples.clock != "time":
+        settings["measure"] = samples.clock
     cpu = ["cpu"] if len(results.cpus) > 1 else []
     primary = ["primary"] if analysis.primary else []
     flagged = any(metric.control != is_default_control(metric.name) for metric in samples.readings)

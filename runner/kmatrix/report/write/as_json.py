@@ -66,6 +66,7 @@ def json_text(results: Results) -> Iterator[str]:
         "title": sweeps.title(samples),
         "started": started and started.isoformat(timespec="seconds"),
         "ended": ended and ended.isoformat(timespec="seconds"),
+        "measure": samples.clock,
         "public": hidden,
         "complete": all(history.complete for history in samples.histories),
         "margin": results.analysis.margin,

@@ -23,6 +23,7 @@ class Guest:
 
     `port` is the number of the serial port that goes to standard output. `variables` is a store for UEFI's
     variables in place of the installed one, and with `keep_variables` the guest writes to that file.
+    With `counting`, its clock moves on by a nanosecond for each instruction, and its CPU has that name.
     """
 
     cpu: str = EMULATED_CPU
@@ -33,6 +34,7 @@ class Guest:
     port: int = 0
     variables: Path | None = None
     keep_variables: bool = False
+    counting: str = ""
 
     def machine(self) -> list[str]:
         """All but the disk."""
@@ -52,6 +54,10 @@ class Guest:
             return ["-accel", "kvm", "-cpu", self.cpu]
         # These tell a kernel to copy memory with instructions that the emulator runs a byte at a time.
         cpu = f"{model},erms=off,fsrm=off{comma}{features}"
+        if self.counting:
+            # With sleep=off an idle guest's clock would leap from timer to timer while the host is busy with
+            # its disk, and so run into every timeout.
+            return ["-accel", "tcg", "-icount", "shift=0,sleep=on", "-cpu", f"{cpu},model-id={self.counting}"]
         # With a thread for each CPU, QEMU 7.2 now and then runs code that another CPU has just patched in its
         # old form. A kernel then oopses on an int3 at a static key, and a JIT crashes.
         return ["-accel", "tcg,thread=single", "-cpu", cpu]

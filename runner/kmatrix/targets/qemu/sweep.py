@@ -12,7 +12,7 @@ from kmatrix.host.console import say
 from kmatrix.host.errors import BadInput
 from kmatrix.image.cmdline import serial_port
 from kmatrix.image.output import holds_results
-from kmatrix.results import amend, durations
+from kmatrix.results import amend, counting, durations
 from kmatrix.results.history import History, read_history
 from kmatrix.results.opening import open_image
 from kmatrix.targets.qemu import firmware
@@ -25,11 +25,16 @@ if TYPE_CHECKING:
     from kmatrix.plan.model import Matrix
 
 SMOKE_IMAGE = "sweep.img"
+# A counting guest's second is a billion instructions. This many real ones allow for a busy host.
+_COUNTED_SECOND = 50
 
 
 @dataclass(frozen=True)
 class QemuOptions:
-    """What is None is chosen to suit the plan and this host. `memory` is in MiB, `patience` in seconds."""
+    """What is None is chosen to suit the plan and this host. `memory` is in MiB, `patience` in seconds.
+
+    With `count`, the guest's clock counts instructions.
+    """
 
     cpu: str | None = None
     cpus: int | None = None
@@ -38,6 +43,7 @@ class QemuOptions:
     disk: str = "virtio"
     host: str | None = None
     patience: int | None = None
+    count: bool = False
 
 
 def run_sweep(image: Path, options: QemuOptions) -> History:
@@ -52,8 +58,10 @@ def run_sweep(image: Path, options: QemuOptions) -> History:
         fresh = plan.hosts and not (position.progress.host or position.progress.attempts)
         if options.host or fresh:
             amend.assign(journal, options.host or plan.hosts[0])
-        say("Sweeping on KVM" if guest.cpu == "host" else f"Sweeping on an emulated {guest.cpu}")
-        history = run_guest(command, journal, _console_log(image), options.patience or patience_for(plan))
+        where = "KVM" if guest.cpu == "host" else f"an emulated {guest.cpu}"
+        say(f"Sweeping on {where}{', and counting instructions' * options.count}")
+        patience = options.patience or patience_for(plan) * (_COUNTED_SECOND if options.count else 1)
+        history = run_guest(command, journal, _console_log(image), patience)
     durations.remember_sweep(history)
     return history
 
@@ -73,8 +81,7 @@ def smoke(
     """
     from kmatrix.image.build import build_image  # slow to import, and `run_sweep` has no use for it
 
-    _console_port(matrix.settings)
-    firmware.arguments(options.firmware)  # it may be missing
+    check_options(matrix.settings, options)
     image = folder / SMOKE_IMAGE
     if image.is_file() and not force and holds_results(image):
         kept = next(p for n in itertools.count(1) if not (p := image.with_name(f"sweep-{n}.img")).exists())
@@ -87,6 +94,25 @@ def smoke(
     )
     _console_log(image).unlink(missing_ok=True)
     return run_sweep(image, options)
+
+
+def check_options(settings: Settings, options: QemuOptions) -> None:
+    """What can be refused before anything is built."""
+    _console_port(settings)
+    firmware.arguments(options.firmware)  # it may be missing
+    if not options.count:
+        return
+    if (options.cpu or "").partition(",")[0] == "host":
+        raise BadInput(
+            "--count needs an emulated CPU, and --cpu host runs on KVM", "Leave out --cpu, or name a model."
+        )
+    one_cpu = "--count needs a guest with one CPU, since several would share one count"
+    if (options.cpus or 1) > 1:
+        raise BadInput(one_cpu, "Leave out --cpus.")
+    if any(settings.pin):
+        raise BadInput(
+            f"{one_cpu}, and machine.pin names CPU {max(settings.pin)}", "Take `pin` out of the matrix."
+        )
 
 
 def command_line(image: Path, options: QemuOptions) -> list[str]:
@@ -102,21 +128,33 @@ def patience_for(plan: Plan) -> float:
 
 
 def _guest(journal: Journal, options: QemuOptions) -> Guest:
-    plan, cpu = journal.plan, options.cpu
-    port = _console_port(plan.settings)
+    plan, cpu = journal.plan, options.cpu or EMULATED_CPU * options.count
+    check_options(plan.settings, options)
+    _check_same_clock(read_history(journal), options)
     variables = _secure_variables(plan) if options.firmware == "secure" else None
     if not cpu:
         kernel = (plan.launcher or plan.cells[0].boot).kernel
         cpu = "host" if kvm_works(os.pread(journal.descriptor, kernel.size, kernel.offset)) else EMULATED_CPU
     return Guest(
         cpu=cpu,
-        cpus=options.cpus or max([2, *(number + 1 for number in plan.settings.pin)]),
+        cpus=options.cpus or max([1 if options.count else 2, *(number + 1 for number in plan.settings.pin)]),
         memory=options.memory or max(1024, (memory_needed(plan) * 5 // 4 >> 20) + 128),
         firmware=options.firmware,
         disk=options.disk,
-        port=port,
+        port=_console_port(plan.settings),
         variables=variables,
+        counting=counting.cpu_name(cpu.partition(",")[0]) if options.count else "",
     )
+
+
+def _check_same_clock(history: History, options: QemuOptions) -> None:
+    """A sweep that already holds both kinds of boot may go on with either."""
+    if history.clocks == {"time" if options.count else "instructions"}:
+        so_far, remedy = ("measured time", "Leave out") if options.count else ("counted instructions", "Add")
+        raise BadInput(
+            f"this sweep has {so_far} so far, and counts cannot be compared with times",
+            f"{remedy} --count to go on with it, or build a new image.",
+        )
 
 
 def _secure_variables(plan: Plan) -> Path | None:
