@@ -84,10 +84,12 @@ def test_names_stay_text_in_html_and_plots(hostile, tmp_path):
 
 # Runs inside the page once the browser has laid it out.
 PROBE = """<script>addEventListener("load", () => {
-  const large = (node) => node.clientWidth > 500 && node.clientHeight > 80;
+  const fits = (node) => node.getBoundingClientRect().right <= innerWidth && node.clientHeight > 80;
+  // On a phone with room for 340 pixels, letters of 9 points are then 9 pixels high.
+  const legible = (node) => fits(node) && node.viewBox.baseVal.width <= 340 && node.clientWidth >= 340;
   document.title = [
     [...new Set([...document.querySelectorAll("figure")].map((node) => node.className))].sort(),
-    [...document.querySelectorAll("figure svg")].every(large),
+    [...document.querySelectorAll("figure svg")].every(legible),
     [...document.querySelectorAll("nav a")].every((link) => document.getElementById(link.hash.slice(1))),
     document.documentElement.scrollWidth <= innerWidth,
     performance.getEntriesByType("resource").length,
