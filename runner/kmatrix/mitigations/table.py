@@ -40,11 +40,13 @@ class Mode:
 
 @dataclass(frozen=True)
 class Attack:
-    """`risk` says who could do what."""
+    """`risk` says who could do what. On a CPU with the flag `hidden_with`, it is open once it is switched
+    off, even where the kernel calls it covered."""
 
     name: str
     cves: tuple[str, ...]
     risk: str
+    hidden_with: str = ""
 
 
 @dataclass(frozen=True)

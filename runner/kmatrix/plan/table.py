@@ -87,6 +87,7 @@ class MitigationTable(Strict):
     attack: str = Field("", description="The attack that it stops, or that a feature allows.")
     cves: list[Cve] = Field([], description="That attack's numbers, such as CVE-2017-5754.")
     risk: str = Field("", description='Who could then do what, such as "a guest can crash its host".')
+    hidden_with: str = Field("", description="A CPU flag with which its off exposes it, though covered.")
     kconfig: list[Symbol] = Field([], description="Kconfig options that compile_out removes.")
     needs: list[Symbols] = Field([], description='Kconfig options that it needs. "A|B" is either.')
     always_built: bool = Field(False, description="The qemu and metal configurations ask for its needs.")
@@ -143,7 +144,7 @@ def _mitigation(name: str, row: MitigationTable, *, own: bool) -> Mitigation:
     return Mitigation(
         rule=_rule(name, row),
         title=row.title,
-        attack=Attack(row.attack, tuple(row.cves), row.risk),
+        attack=Attack(row.attack, tuple(row.cves), row.risk, row.hidden_with),
         needs=_needs(row.needs),
         on=None if row.on is None else cmdline.split(row.on),
         off=None if row.off is None else cmdline.split(row.off),

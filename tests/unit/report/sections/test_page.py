@@ -9,6 +9,8 @@ from kmatrix.formats.journal import frame
 from kmatrix.formats.mitigations import State
 from kmatrix.formats.records import Ended, Reviewed
 from kmatrix.formats.workloads import Container, Metric
+from kmatrix.mitigations.evidence import read_states
+from kmatrix.mitigations.table import rules
 from kmatrix.plan.load import load_matrix
 from kmatrix.plan.table import load_table
 from kmatrix.report.analysis import analyse
@@ -138,6 +140,26 @@ def test_what_is_exposed_goes_by_what_the_boots_showed(path, name, off, on, said
 
     row = '[mitigation.mine]\nfile = "mine"\nattack = "Mine"\ncves = ["CVE-2030-1234"]\nrisk = "a guest can"'
     assert said in words(sweep(path, change=change, planned=lambda plan: replace(plan, matrix=row)))
+
+
+@pytest.mark.parametrize(
+    ("parameter", "flag", "exposed"),
+    [
+        ("mitigations=off", "vmx", ["l1tf", "itlb_multihit"]),
+        ("l1tf=off", "vmx", ["l1tf"]),
+        ("nopti", "vmx", []),
+        ("mitigations=off", "fpu", []),
+    ],
+)
+def test_attacks_from_guests_are_listed_though_the_sweep_ran_none(path, parameter, flag, exposed):
+    def change(boot):
+        said = {"l1tf": "Mitigation: PTE Inversion", "itlb_multihit": "KVM: Mitigation: VMX disabled"}
+        boot.facts = replace(boot.facts, cpu_flags=(flag,), vulnerabilities=said)
+        boot.states = read_states(rules(load_table()), boot.facts, None)
+
+    sweep(path, [cell("default"), replace(cell("off"), parameters=(parameter,))], rounds=2, change=change)
+    for options in ([], ["--public"]):
+        assert [attack["mitigation"] for attack in report(path, *options)["attacks"]] == exposed
 
 
 def test_many_attacks_get_a_list_of_their_own(path):

@@ -5,8 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
-from kmatrix.formats.mitigations import State
+from kmatrix.formats.mitigations import ALL, State
 from kmatrix.host.errors import BadInput
+from kmatrix.mitigations.switches import switched_off
 from kmatrix.mitigations.table import Attack, Mitigations
 from kmatrix.plan.document import parse
 from kmatrix.plan.table import load_table
@@ -15,6 +16,7 @@ from kmatrix.report.questions import Cost, Pair, Weights
 from kmatrix.report.samples import Samples
 from kmatrix.report.sections.document import Block, Bullets, Paragraph
 from kmatrix.report.wording import listed
+from kmatrix.results.history import RecordedBoot
 
 # Of more attacks than this, a finding only gives the names.
 _MOST_BESIDE = 3
@@ -44,12 +46,21 @@ class Exposures:
         self._results, self.table = results, table_of(results.samples)
         verified = results.samples.verified()
         self._states = {key: boots[0].states for key, boots in verified.items()}
+        self._hidden = {key: self._opened_unseen(boots[0]) for key, boots in verified.items()}
         self._affected = {
             (cpu, name)
             for (cpu, _), states in self._states.items()
             for name, state in states.items()
             if state.vulnerable or state.status == "on"
         }
+
+    def _opened_unseen(self, boot: RecordedBoot) -> set[str]:
+        """A sweep runs no guests, but the host that keeps the variant may."""
+        flags = boot.facts.cpu_flags if boot.facts else ()
+        rows = {name: row for name, row in self.table.items() if row.attack.hidden_with in flags}
+        off = switched_off({}, rows, modern=True, given=boot.cell.parameters)
+        covered = (name for name in rows if name in boot.states and boot.states[name].status == "covered")
+        return {name for name in covered if name in off or (ALL in off and rows[name].part_of_all)}
 
     def attack(self, name: str) -> Attack:
         row = self.table.get(name)
@@ -82,7 +93,8 @@ class Exposures:
         sums: dict[str, float] = {}
         for cell, weight in weights.items():
             for name, state in self._states[cpu, cell].items():
-                sums[name] = sums.get(name, 0) + weight * self._openness(cpu, name, state)
+                openness = name in self._hidden[cpu, cell] or self._openness(cpu, name, state)
+                sums[name] = sums.get(name, 0) + weight * openness
         names = [*(name for name in self.table if name in sums), *sorted(sums.keys() - self.table.keys())]
         return [n for n in names if sums[n] < -1e-9], [n for n in names if sums[n] > 1e-9]
 
