@@ -67,7 +67,8 @@ def _settled(decision: Reviewed, position: Position, sums: Sums) -> Reviewed:
                 verdicts.setdefault(Question(cpu, name, *pair, part), "unclear")
     # The control differs from the baseline in nothing, and to prove that can take any number of rounds.
     asked = [one for one in verdicts if one.cpu == cpu and controls.isdisjoint((one.cell, one.baseline))]
-    if not asked:
+    # Where all its partners were set aside, the last cell has no reason to go on alone.
+    if not asked and not (progress.set_aside and len(bootable - controls) < 2):
         return decision
     unsettled = [(one.cell, one.baseline) for one in asked if verdicts[one] == "unclear"]
     needed = {cell for pair in unsettled if bootable.issuperset(pair) for cell in pair}

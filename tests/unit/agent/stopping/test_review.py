@@ -257,6 +257,18 @@ def test_requeue_after_the_end_runs_the_lost_cell_until_it_is_settled_too(tmp_pa
     assert amend.requeue(machine.path) == 0
 
 
+@pytest.mark.parametrize("lost", "ab")
+def test_a_cell_whose_only_partner_is_set_aside_does_not_go_on_alone(tmp_path, lost):
+    machine = NoisyMachine(tmp_path, LARGE)
+    machine.fault = lambda step: die() if machine.running == lost else None
+    history = machine.power_on()
+    assert history.position.finished == 1 and "set aside" in history.position.ending
+    assert shortcomings(history) and amend.requeue(machine.path) == 1
+    machine.fault = lambda step: None
+    assert machine.power_on().position.ending.endswith("all was settled")
+    assert machine.boots() == {"a": 4, "b": 4}
+
+
 def test_requeue_mends_a_damaged_boot_of_a_resting_cell(tmp_path):
     machine = NoisyMachine(tmp_path, {"a": 1, "b": 2, "c": 1.06})
     expected = machine.power_on().review
