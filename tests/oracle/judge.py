@@ -36,7 +36,7 @@ class Judge:
         self.described = Outcomes(kernel(tree), table)
         # With TSX on by default, so that TAA can be had without asking for it.
         self.conceived = Outcomes(kernel(tree, "X86_INTEL_TSX_MODE_OFF"), table)
-        self.has_text = code.in_tree(sources.files(tree))
+        self.has_text = code.in_tree(sources.contents(tree))
         self.findings = Findings()
 
     def judge(self, requests: Iterable[Request]) -> Findings:

@@ -5,6 +5,7 @@ import tempfile
 from pathlib import Path
 
 from kmatrix.host import cache, debian
+from kmatrix.kernels.sources.contents import InFolder, walk
 
 # Each tree's suite and package.
 PACKAGES = {
@@ -25,6 +26,10 @@ _WANTED = (
     "kernel/cpu.c",
     "security/Kconfig",
 )
+
+
+def contents(tree: str) -> InFolder:
+    return InFolder(files(tree), dict.fromkeys(walk(files(tree)), ""), own=False)
 
 
 def files(tree: str) -> Path:

@@ -1,16 +1,22 @@
 """Whether a kernel knows a mitigation or a mode that no option stands for: by the strings in its code."""
 
 import functools
+import re
 from collections.abc import Callable
 from pathlib import Path
 
 from kmatrix.kernels.prebuilt.bzimage import read_header
 from kmatrix.kernels.prebuilt.shipped_config import unpacked
+from kmatrix.kernels.sources.contents import Contents
 from kmatrix.mitigations.limits import HasText
 
 
-def in_tree(tree: Path) -> HasText:
-    return _search(lambda: b"".join(path.read_bytes() for path in tree.glob("arch/x86/kernel/cpu/*.c")))
+def in_tree(tree: Contents) -> HasText:
+    def read() -> bytes:
+        names = (name for name in tree.states() if re.fullmatch(r"arch/x86/kernel/cpu/[^/]*\.c", name))
+        return b"".join(file.data for _, file in tree.read(names))
+
+    return _search(read)
 
 
 def in_image(image: Path) -> HasText:

@@ -3,11 +3,11 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from pathlib import Path
 
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.kernels.build.builds import Job
 from kmatrix.kernels.kernel import Kernel
+from kmatrix.kernels.sources.contents import Contents
 
 _OBJECTS = re.compile(r"^[ \t]*obj-(\S.*?)[ \t]*[+:]?=(.*)", re.MULTILINE)
 
@@ -19,13 +19,13 @@ def check_modules(names: Sequence[str], binaries: Iterable[Kernel], jobs: Iterab
     known = {name for kernel in binaries for name in _shipped(kernel)}
     if known.issuperset(map(_module, names)):
         return
-    offered: dict[Path, list[tuple[str, list[str]]]] = {}
+    offered: dict[str, list[tuple[str, list[str]]]] = {}
     switched_off = {}
     for job in jobs:
-        if job.tree.path not in offered:
-            offered[job.tree.path] = list(_offered(job.tree.path))
+        if (makefiles := job.tree.kconfig_digest) not in offered:
+            offered[makefiles] = list(_offered(job.tree.contents))
         # Where makefiles tell nothing, the custom of naming a module for its option has to serve.
-        for name, options in offered[job.tree.path] or [(option.lower(), [option]) for option in job.options]:
+        for name, options in offered[makefiles] or [(option.lower(), [option]) for option in job.options]:
             if not options or any(job.options.get(option, "n") != "n" for option in options):
                 known.add(name)
             else:
@@ -50,12 +50,12 @@ def _shipped(kernel: Kernel) -> Iterator[str]:
             yield from map(_module, (kernel.modules / index).read_text().split())
 
 
-def _offered(tree: Path) -> Iterator[tuple[str, list[str]]]:
+def _offered(tree: Contents) -> Iterator[tuple[str, list[str]]]:
     """Each object that a makefile may build, with the options that decide whether it does."""
-    for parent, _, files in os.walk(tree):
-        for name in {"Makefile", "Kbuild"}.intersection(files):
-            text = Path(parent, name).read_text(errors="replace").replace("\\\n", " ")
-            for condition, objects in _OBJECTS.findall(text):
-                # A variable stands for objects that are listed elsewhere in the file.
-                for file in re.findall(r"[\w-]+\.o\b", text if "$" in objects else objects):
-                    yield _module(file), re.findall(r"CONFIG_(\w+)", condition)
+    makefiles = (name for name in tree.states() if os.path.basename(name) in ("Makefile", "Kbuild"))
+    for _, makefile in tree.read(makefiles):
+        text = makefile.data.decode(errors="replace").replace("\\\n", " ")
+        for condition, objects in _OBJECTS.findall(text):
+            # A variable stands for objects that are listed elsewhere in the file.
+            for file in re.findall(r"[\w-]+\.o\b", text if "$" in objects else objects):
+                yield _module(file), re.findall(r"CONFIG_(\w+)", condition)

@@ -31,7 +31,7 @@ def obtain(
             with blame(cell.name):
                 check_config(cell.variant, matrix.table, config)
         texts = {spec: code.in_image(kernel.image) for spec, kernel in binaries.items()}
-        texts |= {build.kernel: code.in_tree(job.tree.path) for build, job in jobs.items()}
+        texts |= {build.kernel: code.in_tree(job.tree.contents) for build, job in jobs.items()}
         check_code(matrix, texts)
         compiled = {build: compile_kernel(job) for build, job in jobs.items()}
     return {cell.name: compiled[cell.build] if cell.build else binaries[cell.kernel] for cell in matrix.cells}

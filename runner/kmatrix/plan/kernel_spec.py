@@ -1,5 +1,6 @@
 """A `[kernels.NAME]` table, checked. Nothing is downloaded or unpacked here."""
 
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.host.urls import split_login
 from kmatrix.plan.document import existing_file, existing_folder, existing_path, shown
+from kmatrix.plan.patch_lists import Patch, patch_list
 
 # The configurations that kmatrix ships, and the files in kernel-configs/ that make each.
 FRAGMENTS = {"qemu": ("base", "qemu"), "metal": ("base", "qemu", "metal")}
@@ -28,6 +30,7 @@ _PACKAGE = re.compile(r".*\.(deb|rpm|pkg\.tar(\.\w+)?)", re.IGNORECASE | re.DOTA
 _DEBIAN = re.compile(r"debian:(?:([a-z][a-z-]*)/)?([a-z0-9][a-z0-9+.-]+(?:=[\w.+~:-]+)?)")
 _KERNEL_ORG = re.compile(r"kernel\.org:v?(\d+\.\d+(?:\.\d+){0,2})")
 _KERNEL_ORG_SERIES = re.compile(r"kernel\.org:v?(\d+\.\d+)\.[*xy]")
+_RANGE = re.compile(r"\.\.|\^[!@-]|^\^")
 # These decide where a build goes and what it is called, which the cache has to know.
 _OWN_VARIABLES = re.compile(r"O|M|ARCH|LOCALVERSION|KERNELRELEASE|KCONFIG_CONFIG|KBUILD_(OUTPUT|BUILD_\w+)")
 _TOOLCHAIN_KEYS = {"CC": "compiler", "LLVM": "llvm"}
@@ -57,7 +60,7 @@ class KernelTable(BaseModel):
     )
     config: str | None = Field(None, description="qemu, metal (the default), defconfig, host or a path.")
     kconfig: list[str] = Field([], description="Options for every variant, such as CONFIG_HZ_1000=y.")
-    patches: list[str] = Field([], description="Patch files, applied in order with -p1.")
+    patches: list[str] = Field([], description="Patch files, folders, globs or quilt series, in order.")
     toolchain: ToolchainTable | None = None
 
 
@@ -88,6 +91,10 @@ class Git:
     url: str
     ref: str
     login: str = field(default="", repr=False)
+
+    @property
+    def local(self) -> bool:
+        return os.path.isabs(self.url) and os.path.isdir(self.url)
 
 
 @dataclass(frozen=True)
@@ -155,7 +162,7 @@ class KernelSpec:
     binary: Binary | None = None
     config: str | Path = "metal"
     kconfig: tuple[str, ...] = ()
-    patches: tuple[Path, ...] = ()
+    patches: tuple[Patch, ...] = ()
     toolchain: Toolchain = field(default_factory=Toolchain)
 
     @property
@@ -184,7 +191,7 @@ def kernel_spec(name: str, table: KernelTable, folder: Path) -> KernelSpec:
             source=replace(source, login=login) if isinstance(source, Git) else source,
             config=_config(f"{key}.config", "metal" if table.config is None else table.config, folder),
             kconfig=tuple(kconfig_line(f"{key}.kconfig", line) for line in table.kconfig),
-            patches=tuple(existing_file(f"{key}.patches", patch, folder) for patch in table.patches),
+            patches=patch_list(f"{key}.patches", table.patches, folder),
             toolchain=_toolchain(f"{key}.toolchain", table.toolchain or ToolchainTable(), folder),
         )
     else:
@@ -216,10 +223,8 @@ def _source(key: str, text: str, folder: Path) -> Source:
         return Host()
     if text.startswith("kernel.org:") and "-rc" in text:
         raise BadInput(f"{key}: kernel.org lists no checksums of release candidates", 'Use "git:URL#TAG".')
-    if git := re.fullmatch(r"git:([^#\0-][^#\0]*)(?:#([\w][\w./+-]*))?", text):
-        url = f"git:{git[1]}" if git[1].startswith("//") else git[1]
-        remote = re.match(r"[^/]+:", url)
-        return Git(url if remote else str(existing_path(key, url, folder)), git[2] or "HEAD")
+    if git := re.fullmatch(r"git:([^#\0-][^#\0]*)(?:#(.*))?", text, re.DOTALL):
+        return _git(key, git[1], "HEAD" if git[2] is None else git[2], folder)
     path = existing_path(key, text, folder, _SOURCE_FORMS)
     if path.is_dir():
         return Folder(path)
@@ -230,6 +235,29 @@ def _source(key: str, text: str, folder: Path) -> Source:
             f"{key}: {path} is a ready-made kernel", "Give it as binary, or name a linux-source .deb."
         )
     return SourceDeb(path)
+
+
+def _git(key: str, place: str, ref: str, folder: Path) -> Git:
+    url = f"git:{place}" if place.startswith("//") else place
+    source = Git(url if re.match(r"[^/]+:", url) else str(existing_path(key, url, folder)), ref)
+    check_revision(key, ref)
+    if not source.local and not re.fullmatch(r"\w[^\s~^:?*\[\\{]*", ref):
+        hint = "Name a branch, a tag or all 40 digits of a commit. Only a local checkout takes any revision."
+        raise BadInput(f"{key}: {shown(ref)} cannot be fetched from {url}", hint)
+    return source
+
+
+def check_revision(key: str, ref: str) -> None:
+    """Refuse what cannot be one revision in any repository."""
+    if not ref:
+        hint = "Is a variable unset? Name a revision, or leave out the # for HEAD."
+        raise BadInput(f"{key}: the revision is empty", hint)
+    if not ref.isprintable() or ref.startswith("-"):
+        raise BadInput(f"{key}: {shown(ref)} is not a revision")
+    # What follows :/ or stands in braces is a pattern or a date.
+    if not ref.startswith(":/") and _RANGE.search(re.sub(r"\{[^}]*\}", "{}", ref)):
+        hint = "Name one commit, such as the range's last. To compare its two ends, give each to a kernel."
+        raise BadInput(f"{key}: {shown(ref)} is a range, and one revision is wanted", hint)
 
 
 def _binary(key: str, texts: list[str], folder: Path) -> Binary:

@@ -5,9 +5,9 @@ import lzma
 import pytest
 
 from kmatrix.host import debian
-from kmatrix.kernels.build.builds import source_trees
 from kmatrix.kernels.config.dotconfig import read_config
 from kmatrix.kernels.packages.package_config import package_job
+from kmatrix.kernels.sources.trees import source_trees
 from kmatrix.plan.load import load_matrix
 
 MATRIX = """
@@ -30,7 +30,7 @@ def test_a_package_keeps_debians_configuration(tmp_path):
     (tmp_path / "matrix.toml").write_text(MATRIX)
     matrix = load_matrix(tmp_path / "matrix.toml")
     (cell,) = matrix.cells
-    with source_trees(matrix) as trees:
+    with source_trees(cell.kernel for cell in matrix.cells) as trees:
         job, printed = package_job(matrix, cell, trees[cell.kernel])
     base, symbols = read_config(tmp_path / "debian"), job.tree.symbols
     changed = {n for n, value in base.items() if job.options.get(n, "n") != value and symbols[n].prompt}

@@ -132,7 +132,7 @@ def texts_looked_for():
 def test_a_ready_made_kernel_tells_what_its_source_does(tmp_path):
     newer = STOCK.replace("linux-image-amd64", "linux-image-6.12-amd64")
     in_image = code.in_image(ready_made(load(tmp_path, newer).cells[0].kernel).image)
-    in_tree = code.in_tree(sources.files("6.12"))
+    in_tree = code.in_tree(sources.contents("6.12"))
     found = {text: in_image(text) for text in texts_looked_for()}
     assert found == {text: in_tree(text) for text in found}
     assert set(found.values()) == {True, False}

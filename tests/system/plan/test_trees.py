@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from kmatrix.formats.records import Facts
-from kmatrix.kernels.sources.trees import source_tree
+from kmatrix.kernels.sources.trees import source_trees
 from kmatrix.mitigations import cmdline
 from kmatrix.mitigations.evidence import read_states
 from kmatrix.mitigations.options import symbols
@@ -31,10 +31,13 @@ ARRAYS = {"ssb": "ssbd"}
 
 @pytest.mark.parametrize(("package", "later"), TREES)
 def test_the_table_covers_the_tree(package, later):
-    with source_tree(kernel_spec("k", KernelTable(source=f"debian:{package}"), Path())) as tree:
-        code = "".join((tree.path / name).read_text() for name in PARSERS)
-        menu = (tree.path / "arch/x86/Kconfig").read_text().partition("menuconfig CPU_MITIGATIONS")[2]
-        sysfs = (tree.path / "drivers/base/cpu.c").read_text()
+    spec = kernel_spec("k", KernelTable(source=f"debian:{package}"), Path())
+    with source_trees([spec]) as trees:
+        files = trees[spec].contents.read([*PARSERS, "arch/x86/Kconfig", "drivers/base/cpu.c"])
+        texts = {name: file.data.decode() for name, file in files}
+    code = "".join(texts[name] for name in PARSERS)
+    menu = texts["arch/x86/Kconfig"].partition("menuconfig CPU_MITIGATIONS")[2]
+    sysfs = texts["drivers/base/cpu.c"]
 
     options = set(re.findall(r"^config (\w+)", menu.partition("\nendif")[0], re.MULTILINE))
     assert len(options) > 10

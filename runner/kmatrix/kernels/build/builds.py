@@ -12,18 +12,19 @@ from pathlib import Path
 from kmatrix.host import cache
 from kmatrix.host.console import say
 from kmatrix.host.errors import blame
-from kmatrix.kernels.build import cache_diff, kbuild, progress
+from kmatrix.kernels.build import cache_diff, kbuild, objects, progress, wrappers
 from kmatrix.kernels.build.kbuild import Kbuild
 from kmatrix.kernels.config.configure import Recipe, configure, recipe
 from kmatrix.kernels.config.dotconfig import quote, read_config, unquote
 from kmatrix.kernels.config.requests import Request, request
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.prebuilt.bzimage import read_header
-from kmatrix.kernels.sources.trees import Tree, source_tree
+from kmatrix.kernels.sources.tree import Tree
+from kmatrix.kernels.sources.trees import source_trees
 from kmatrix.kernels.stored import index_modules, stored_kernel
 from kmatrix.mitigations.options import symbols as mitigation_symbols
 from kmatrix.plan.cells import kconfig_for
-from kmatrix.plan.kernel_spec import FRAGMENTS, KernelSpec, Toolchain
+from kmatrix.plan.kernel_spec import FRAGMENTS, Toolchain
 from kmatrix.plan.model import Build, Matrix
 
 INSECURE = "-insecure"
@@ -31,13 +32,17 @@ INSECURE = "-insecure"
 
 @dataclass(frozen=True)
 class Job:
-    """A build whose .config is settled. A `packaged` one has its own objects, as its options are others."""
+    """A build whose .config is settled.
+
+    It shares objects with others of its tree's family, unless it is `packaged` or kept `apart`.
+    """
 
     build: Build
     tree: Tree
     toolchain: Toolchain
     config: Path
     packaged: bool = False
+    apart: str = ""
 
     @property
     def name(self) -> str:
@@ -61,30 +66,34 @@ class Job:
         """Make the targets among objects that are kept, so that the next compile starts from them."""
         spec, toolchain = self.build.kernel, self.toolchain
         lineage = {
-            "name": spec.name,
-            "tree": str(self.tree.path),
+            **self.tree.family,
             "toolchain": kbuild.identity(toolchain),
             "config": str(spec.config),
             "removed": self.build.removed,
             "variant": self.build.variants[0] if self.build.kconfig else "",
+            **({"kernel": self.apart} if self.apart else {}),
             **({"for": "packages"} if self.packaged and spec.config not in FRAGMENTS else {}),
         }
-        with blame(self.name), cache.workspace("objects", lineage) as folder:
-            make = Kbuild(self.tree.path, folder / "build", toolchain, folder / "build.log")
-            # make removes a half-written file when it is interrupted, but cannot when it is killed.
-            if (folder / "running").exists():
-                shutil.rmtree(make.objects, ignore_errors=True)
-            make.objects.mkdir(exist_ok=True)
+        with blame(self.name), self.tree.laid_out() as tree, objects.kept(lineage, self.config) as folder:
+            make = Kbuild(tree, folder, toolchain, folder.with_name("build.log"))
             make.log.write_text("")
-            shutil.copyfile(self.config, make.objects / ".config")
-            say(f"Compiling {self.name} with {kbuild.jobs()} jobs (log: {make.log})")
-            (folder / "running").touch()
-            try:
-                with progress.compiling(self.name) as watch:
-                    make.make(*targets, env=env, watch=watch)
-                yield make
-            finally:
-                (folder / "running").unlink()
+            say(f"Compiling {self.name} with {kbuild.jobs(toolchain)} jobs (log: {make.log})")
+            with progress.compiling(self.name) as watch:
+                make.make(*targets, env=env, watch=watch)
+            if toolchain.wrapper:
+                wrappers.check_result(toolchain.wrapper, folder, make.log, kbuild.signature(toolchain))
+            yield make
+
+
+def apart(matrix: Matrix, build: Build) -> str:
+    """Kernels that differ in `kconfig` would undo each other's objects at each edit. All but the first get
+    their own, under a name and not under the options, so that a change to those costs only what it touches.
+    """
+    spec = build.kernel
+    kernels = [other.kernel for other in matrix.builds]
+    alike = [other for other in kernels if (other.config, other.toolchain) == (spec.config, spec.toolchain)]
+    first = next(other for other in alike if other.kconfig == spec.kconfig)
+    return "" if first == alike[0] else first.name
 
 
 def _name(build: Build) -> str:
@@ -93,21 +102,9 @@ def _name(build: Build) -> str:
 
 
 @contextlib.contextmanager
-def source_trees(matrix: Matrix) -> Iterator[dict[KernelSpec, Tree]]:
-    """Each tree is read once, so its builds share one state of it."""
-    with contextlib.ExitStack() as held:
-        trees = {}
-        # In the order of their names, so that two runs cannot each wait for the other's tree.
-        for spec in sorted({build.kernel for build in matrix.builds}, key=lambda spec: spec.name):
-            with blame(f"kernels.{spec.name}"):
-                trees[spec] = held.enter_context(source_tree(spec))
-        yield trees
-
-
-@contextlib.contextmanager
 def configured(matrix: Matrix) -> Iterator[dict[Build, Job]]:
     """Every build of the matrix as a sweep needs it, checked."""
-    with source_trees(matrix) as trees:
+    with source_trees(build.kernel for build in matrix.builds) as trees:
         yield {build: _for_sweep(matrix, build, trees[build.kernel]) for build in matrix.builds}
 
 
@@ -118,7 +115,7 @@ def _for_sweep(matrix: Matrix, build: Build, tree: Tree) -> Job:
         job, changes = settled(build, tree, toolchain, recipe_for(matrix, build, tree))
     if changes:
         _say_once(textwrap.fill(f"{spec.name}: changed in {spec.config} for the sweep: {changes}", 110))
-    return job
+    return replace(job, apart=apart(matrix, build))
 
 
 def recipe_for(matrix: Matrix, build: Build, tree: Tree) -> Recipe:
@@ -136,14 +133,13 @@ def settled(build: Build, tree: Tree, toolchain: Toolchain, wanted: Recipe) -> t
     """The job with its checked .config, and what the recipe's needs changed in the user's own."""
 
     def make(entry: Path) -> None:
-        with cache.workspace("objects", {"name": "Kconfig", "tree": str(tree.path)}) as folder:
+        symbols = tree.symbols
+        with tree.configurer(toolchain) as configurer:
             say(f"Configuring {_name(build)}")
-            configurer = Kbuild(tree.path, folder / "build", toolchain, folder / "configure.log")
-            configurer.log.write_text("")
-            (entry / "changes").write_text(", ".join(configure(configurer, wanted, tree.symbols)))
+            (entry / "changes").write_text(", ".join(configure(configurer, wanted, symbols)))
             shutil.copyfile(configurer.objects / ".config", entry / "config")
 
-    inputs = {"source": tree.identity, "toolchain": kbuild.identity(toolchain), **asdict(wanted)}
+    inputs = {"source": tree.kconfig_digest, "toolchain": kbuild.identity(toolchain), **asdict(wanted)}
     inputs["recipe"] = cache.recipe(configure.__code__.co_filename, request.__code__.co_filename)
     entry = cache.cached("configs", inputs, make, name=_name(build))
     return Job(build, tree, toolchain, entry / "config"), (entry / "changes").read_text()
@@ -158,13 +154,13 @@ def compile_kernel(job: Job) -> Kernel:
             say(f"{job.name} is not in the cache. {cache_diff.summary(reasons, limit=4)}")
         targets = ["bzImage", "modules"] if "m" in job.options.values() else ["bzImage"]
         # The build number is in `uname -v`, by which a boot proves that it runs this very build.
-        with job.made(targets, {"KBUILD_BUILD_VERSION": f"1-{cache.key(job.manifest)}"}) as objects:
-            shutil.copyfile(objects.objects / "arch/x86/boot/bzImage", entry / "bzImage")
+        with job.made(targets, {"KBUILD_BUILD_VERSION": f"1-{cache.key(job.manifest)}"}) as made:
+            shutil.copyfile(made.objects / "arch/x86/boot/bzImage", entry / "bzImage")
             shutil.copyfile(job.config, entry / "config")
             if "modules" in targets:
                 # Beside the objects, where the path suits Kbuild.
-                with tempfile.TemporaryDirectory(dir=objects.objects.parent) as stage:
-                    objects.make(
+                with tempfile.TemporaryDirectory(dir=made.objects.parent) as stage:
+                    made.make(
                         "modules_install", f"INSTALL_MOD_PATH={stage}", "INSTALL_MOD_STRIP=1", "DEPMOD=true"
                     )
                     shutil.move(Path(stage, "lib"), entry)

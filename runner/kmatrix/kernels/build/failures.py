@@ -51,6 +51,9 @@ REMEDIES = {
     r"[Uu]nmet build dependencies": "Install the packages that are named above.",
     r"No space left on device": "Free some space, for example with `kmatrix cache prune`.",
     r"Killed signal terminated program": "The host ran out of memory. Set KMATRIX_JOBS to fewer compilers.",
+    r"failed to distribute.*fallbacks are disabled": (
+        "distcc could not have a file compiled elsewhere. Check DISTCC_HOSTS and the servers' logs."
+    ),
     r"all warnings being treated as errors": (
         'A newer compiler has newer warnings. Put "CONFIG_WERROR=n" in kconfig, or set'
         f' make = {{ WERROR = "0" }} for objtool or an older compiler {_TOOLCHAIN}.'
@@ -58,14 +61,23 @@ REMEDIES = {
 }
 _ERROR = re.compile("|".join([r"\b[Ee]rror:|ERROR|undefined reference|\*\*\*|not found", *REMEDIES]))
 _STEP = re.compile(r"  [A-Z][A-Z_]+ ")
+_OF_THE_HOST = re.compile(
+    r"No space left on device|Disk quota exceeded|Read-only file system|Input/output error"
+    r"|Killed|Terminated|[Oo]ut of memory|Cannot allocate memory|memory exhausted"
+    r"|(?m:: (command )?not found$)|\] Error 12[67]|(gelf|libelf|openssl/\w+)\.h: No such file"
+    r"|failed to distribute.*fallbacks are disabled|ccache: error"
+)
 
 
-def make_failure(lines: Sequence[str], log: Path) -> Failure:
+class DoesNotBuild(Failure):
+    """The fault is in the tree, as far as can be told, and not in this machine. Another commit may build."""
+
+
+def make_failure(lines: Sequence[str], log: Path, *, killed: bool = False) -> Failure:
     said = [line[:300] for line in lines if line and not _STEP.match(line)]
     first = next((number for number, line in enumerate(said) if _ERROR.search(line)), len(said) - 12)
     shown = said[max(first - 3, 0) :][:20] or lines[-5:]
     text = "\n".join(lines)
     remedies = [remedy for pattern, remedy in REMEDIES.items() if re.search(pattern, text)]
-    return Failure(
-        "\n  ".join(["make failed:", *shown]), "\n".join([*remedies[:1], f"The whole log is {log}"])
-    )
+    kind = Failure if killed or _OF_THE_HOST.search(text) else DoesNotBuild
+    return kind("\n  ".join(["make failed:", *shown]), "\n".join([*remedies[:1], f"The whole log is {log}"]))

@@ -12,11 +12,10 @@ from pathlib import Path
 
 from kmatrix.host import cache, process, programs
 from kmatrix.host.errors import BadInput
+from kmatrix.kernels.build import wrappers
 from kmatrix.kernels.build.failures import make_failure
 from kmatrix.plan.kernel_spec import Toolchain
 
-# A wrapper's own settings, which the small environment of a child process would otherwise lose.
-_WRAPPER_SETTINGS = ("CCACHE_", "DISTCC_", "ICECC_", "SCCACHE_", "XDG_CACHE_HOME", "XDG_CONFIG_HOME")
 _FIXED = {
     "KBUILD_BUILD_USER": "kmatrix",
     "KBUILD_BUILD_HOST": "kmatrix",
@@ -36,9 +35,10 @@ def with_tools(toolchain: Toolchain, kconfig: Collection[str]) -> Toolchain:
     return replace(toolchain, make=tuple(sorted((tools | dict(toolchain.make)).items())))
 
 
-def jobs() -> int:
+def jobs(toolchain: Toolchain) -> int:
     """Every core that this process may use, unless a build farm has more."""
-    setting = os.environ.get("KMATRIX_JOBS") or str(len(os.sched_getaffinity(0)))
+    if not (setting := os.environ.get("KMATRIX_JOBS")):
+        return max(len(os.sched_getaffinity(0)), wrappers.farm_size(toolchain.wrapper))
     if not re.fullmatch(r"[1-9][0-9]*", setting):
         raise BadInput(f"KMATRIX_JOBS is {setting!r}", "Set it to the number of compilers to run at once.")
     return int(setting)
@@ -90,6 +90,12 @@ def identity(toolchain: Toolchain) -> dict[str, str]:
     }
 
 
+def signature(toolchain: Toolchain) -> set[str]:
+    """What the compiler writes of itself into each object."""
+    code = process.output([_find(toolchain, _compiler(toolchain)), "-S", "-xc", os.devnull, "-o", "-"])
+    return set(re.findall(r'\.ident\s+"(.*)"', code))
+
+
 @functools.cache
 def _accepts(toolchain: Toolchain, flag: str) -> bool:
     command = [_find(toolchain, _compiler(toolchain)), "-Werror", flag, "-E", "-xc", os.devnull]
@@ -130,8 +136,13 @@ class Kbuild:
     ) -> None:
         """Run make for these targets and variables."""
         self.objects.mkdir(exist_ok=True)
-        command = ["make", "--no-print-directory", f"-j{jobs()}", *self._variables(), *words]
-        settings = {k: v for k, v in os.environ.items() if k.startswith(_WRAPPER_SETTINGS)}
+        for program in wrappers.programs(self.toolchain.wrapper):
+            _find(self.toolchain, program)
+        wrapper, prefix = wrappers.prepare(self.toolchain.wrapper, self.objects.parent)
+        variables = self._variables(wrapper)
+        command = ["make", "--no-print-directory", f"-j{jobs(self.toolchain)}", *variables, *words]
+        top = Path(os.path.commonpath([self.tree.resolve(), self.objects.resolve()]))
+        settings = wrappers.environment(prefix, top, cache.key(identity(self.toolchain)))
         settings |= {**_FIXED, "PATH": _search_path(self.toolchain), **(env or {})}
         lines = []
         with (
@@ -144,22 +155,23 @@ class Kbuild:
                 log.write(lines[-1] + "\n")
                 watch(lines[-1])
             if make.wait():
-                raise make_failure(lines, self.log)
+                raise make_failure(lines, self.log, killed=make.returncode < 0)
 
-    def _variables(self) -> list[str]:
+    def _variables(self, wrapper: list[str]) -> list[str]:
         toolchain = self.toolchain
         # An empty LOCALVERSION keeps Kbuild from adding a + for a repository around the cache.
         variables = {"O": str(self.objects), "ARCH": "x86_64", "LOCALVERSION": ""}
         variables |= dict.fromkeys(ON_REQUEST.values(), "false") | dict(toolchain.make)
         if toolchain.llvm:
             variables["LLVM"] = toolchain.llvm
-        if wrapper := toolchain.wrapper.split():
-            _find(toolchain, wrapper[0])
         variables["CC"] = " ".join([*wrapper, shlex.quote(_compiler(toolchain))])
         # Without these, the cache's path would be in __FILE__ and in debugging information.
+        # ccache, which may also go by the compiler's name, hands on the tree's path as a relative one.
+        tree, objects = self.tree.resolve(), self.objects.resolve()
+        spellings = (str(tree), os.path.relpath(tree, objects))
         maps = (
-            f"-fmacro-prefix-map={self.tree}/=",
-            *(f"-fdebug-prefix-map={p}=." for p in (self.tree, self.objects)),
+            *(f"-fmacro-prefix-map={path}/=" for path in spellings),
+            *(f"-fdebug-prefix-map={path}=." for path in (*spellings, objects)),
         )
         flags = [flag for flag in maps if _accepts(toolchain, flag.partition("=")[0] + "=a=b")]
         variables["KCPPFLAGS"] = " ".join([*flags, variables.get("KCPPFLAGS", "")]).strip()

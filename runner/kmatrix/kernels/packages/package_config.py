@@ -8,13 +8,13 @@ from dataclasses import replace
 from kmatrix.host import programs
 from kmatrix.host.errors import BadInput, blame
 from kmatrix.kernels.build import kbuild
-from kmatrix.kernels.build.builds import Job, recipe_for, settled
+from kmatrix.kernels.build.builds import Job, apart, recipe_for, settled
 from kmatrix.kernels.config.configure import Recipe
 from kmatrix.kernels.config.dotconfig import quote, unquote
 from kmatrix.kernels.config.requests import Request
 from kmatrix.kernels.packages.host_config import distributions_config
 from kmatrix.kernels.packages.trimming import trimmed
-from kmatrix.kernels.sources.trees import Tree
+from kmatrix.kernels.sources.tree import Tree
 from kmatrix.plan.kernel_spec import FRAGMENTS, Toolchain
 from kmatrix.plan.model import Build, Matrix, MatrixCell
 
@@ -84,7 +84,8 @@ def package_job(
             )
     lines += _differences(recipe, base, job) if base else filter(None, [changes])
     heading = f"{cell.name} differs from the configuration {config} in\n" if lines else ""
-    return replace(job, packaged=True), heading + textwrap.indent("\n".join(lines), "  ")
+    job = replace(job, packaged=True, apart=apart(matrix, cell.build))
+    return job, heading + textwrap.indent("\n".join(lines), "  ")
 
 
 def _toolchain(build: Build, base: Mapping[str, str]) -> Toolchain:
@@ -103,7 +104,7 @@ def _building_needs(base: Mapping[str, str], tree: Tree, toolchain: Toolchain) -
 
     def missing(name: str) -> bool:
         value = unquote(base.get(name, ""))
-        return not value.startswith("pkcs11:") and not all((tree.path / p).exists() for p in value.split())
+        return not value.startswith("pkcs11:") and not all(map(tree.finds, value.split()))
 
     needs = [(name, '""', "that file is not here") for name in _FILES if missing(name)]
     key = base.get("MODULE_SIG_KEY", quote(GENERATED_KEY))

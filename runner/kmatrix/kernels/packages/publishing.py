@@ -7,7 +7,7 @@ from pathlib import Path
 from kmatrix.host import cache
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, blame
-from kmatrix.kernels.build.builds import INSECURE, Job, source_trees
+from kmatrix.kernels.build.builds import INSECURE, Job
 from kmatrix.kernels.config.dotconfig import quote, unquote
 from kmatrix.kernels.config.requests import Request
 from kmatrix.kernels.packages.debs import INPUTS, SIGNER, make_packages
@@ -16,6 +16,7 @@ from kmatrix.kernels.packages.package_config import package_job
 from kmatrix.kernels.packages.repository import Repository
 from kmatrix.kernels.packages.without_compiling import advice
 from kmatrix.kernels.signing import KeyPair
+from kmatrix.kernels.sources.trees import source_trees
 from kmatrix.plan.kernel_spec import CONFIGURATIONS
 from kmatrix.plan.model import Matrix, MatrixCell
 
@@ -35,7 +36,7 @@ def publish(
     repository = Repository(folder, key)
     with (
         cache.locked(cache.root() / "repositories" / cache.key({"path": str(folder.resolve())})),
-        source_trees(matrix) as trees,
+        source_trees(build.kernel for build in matrix.builds) as trees,
     ):
         cells: dict[str, MatrixCell] = {}
         due = []

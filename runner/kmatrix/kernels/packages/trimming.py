@@ -8,7 +8,6 @@ from pathlib import Path
 from kmatrix.host import cache
 from kmatrix.host.errors import BadInput
 from kmatrix.kernels.build.builds import Job
-from kmatrix.kernels.build.kbuild import Kbuild
 from kmatrix.kernels.config.dotconfig import read_config, read_text
 
 _LINE = re.compile(r"([\w-]+)( \d+ -?\d+( .*)?)?", re.ASCII)
@@ -37,9 +36,7 @@ def trimmed(job: Job, modules: Collection[str]) -> dict[str, str]:
     """The options that change when the job keeps only these modules and what they need."""
 
     def trim(entry: Path) -> None:
-        with cache.workspace("objects", {"name": "Kconfig", "tree": str(job.tree.path)}) as folder:
-            make = Kbuild(job.tree.path, folder / "build", job.toolchain, folder / "configure.log")
-            make.objects.mkdir(exist_ok=True)
+        with job.tree.configurer(job.toolchain) as make:
             shutil.copyfile(job.config, make.objects / ".config")
             (make.objects / "lsmod").write_text("".join(f"{name}\n" for name in modules))
             make.make("localmodconfig", f"LSMOD={make.objects / 'lsmod'}")

@@ -4,7 +4,7 @@ from pathlib import Path
 
 from kmatrix.host import debian, process
 from kmatrix.host.errors import BadInput
-from kmatrix.kernels.sources.mirror import walk
+from kmatrix.kernels.sources.contents import walk
 
 
 def name_and_version(deb: Path) -> tuple[str, str]:

@@ -5,7 +5,6 @@ import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
@@ -47,16 +46,25 @@ def table() -> dict[str, Fix]:
     return {name: Fix.model_validate(row) for name, row in rows.items()}
 
 
-def lacking(locate: Callable[[str], Path | None], succeeds: Callable[[str], bool]) -> Fixed:
-    """`locate` gives the place of a tree's file. `succeeds` runs a script with the kernel's tools."""
+def named_files() -> set[str]:
+    """Those that any fix reads."""
+    return {
+        name
+        for fix in table().values()
+        for names in (fix.when, fix.unless, *(edit.files for edit in fix.edits))
+        for name in names
+    }
+
+
+def lacking(files: Mapping[str, bytes], succeeds: Callable[[str], bool]) -> Fixed:
+    """`files` are the tree's among `named_files`. `succeeds` runs a script with the kernel's tools."""
     names: list[str] = []
     changed: dict[str, str] = {}
 
     def read(name: str) -> str | None:
         if name in changed:
             return changed[name]
-        path = locate(name)
-        return path.read_bytes().decode(_ENCODING) if path and path.is_file() else None
+        return files[name].decode(_ENCODING) if name in files else None
 
     for name, fix in table().items():
         if (edited := _edited(fix, read)) and succeeds(fix.tools):

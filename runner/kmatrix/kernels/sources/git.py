@@ -1,17 +1,23 @@
 """What git is asked: a commit's files, and which files of a folder are its own."""
 
+import functools
 import os
+import subprocess
 import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 
 from kmatrix.host import cache, process
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.host.urls import with_login
+from kmatrix.kernels.sources.contents import SourceFile
 from kmatrix.plan.kernel_spec import Git
 
 # Reading a user's repository must not refresh its index, and nothing may wait for a password.
-_QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0"}
+# A commit's ID stands for its files in the cache, so `git replace` must not give it others.
+_QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
 _NO_SUCH_REF = 2
 # Debian's trees ignore all of their top level.
 _TOP_LEVEL = ("!/*/", "!/Makefile", "!/Kbuild", "!/Kconfig", "!/localversion*")
@@ -21,51 +27,124 @@ def _git(folder: Path, *arguments: str | Path) -> str:
     return os.fsdecode(process.run(["git", *arguments], cwd=folder, env=_QUIET).stdout).rstrip("\n")
 
 
+@dataclass(frozen=True)
+class Commit:
+    """Its files are read straight from the repository, which need have none checked out."""
+
+    repository: Path
+    id: str
+
+    def states(self) -> Mapping[str, str]:
+        return _listing(self)
+
+    def read(self, names: Iterable[str]) -> Iterator[tuple[str, SourceFile]]:
+        states = self.states()
+        wanted = [(name, states[name].split()) for name in names if name in states]
+        if not wanted:
+            return
+        command = ["git", "cat-file", "--batch", "--buffer"]
+        with (
+            process.in_memory("".join(f"{state[-1]}\n" for _, state in wanted).encode()) as ids,
+            open(f"/proc/self/fd/{ids}", "rb") as feed,
+            process.start(
+                command, cwd=self.repository, env=_QUIET, stdin=feed, stderr=subprocess.DEVNULL
+            ) as git,
+        ):
+            assert git.stdout
+            for name, (mode, _, _) in wanted:
+                header = git.stdout.readline().split()
+                size = int(header[2]) if header[1:2] == [b"blob"] else -1
+                if size < 0 or len(data := git.stdout.read(size + 1)) <= size:
+                    hint = "Check the repository with git fsck. A partial clone has to reach its remote."
+                    raise Failure(f"{self.repository} lacks {name} of commit {self.id}", hint)
+                yield name, SourceFile(mode, data[:-1])
+
+    def lies_at(self, name: str) -> None:
+        return None
+
+
+# A listing takes 20 MB, and a matrix may have many commits.
+@functools.lru_cache(maxsize=2)
+def _listing(commit: Commit) -> dict[str, str]:
+    lines = _git(commit.repository, "ls-tree", "-r", "-z", "--full-tree", commit.id).split("\0")[:-1]
+    states = {name: state for state, _, name in (line.partition("\t") for line in lines) if " blob " in state}
+    if outside := next((name for name in states if "/../" in f"/{name}/" or name.startswith("/")), None):
+        raise BadInput(f"commit {commit.id} has a file outside its own tree: {outside}")
+    return states
+
+
 def _commit(repository: Path, name: str) -> str:
     """The commit of that name, or nothing."""
     try:
-        return _git(repository, "rev-parse", "--verify", "--quiet", f"{name}^{{commit}}")
+        # In two steps, since all that follows :/ is a pattern.
+        found = _git(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", name)
+        return _git(repository, "rev-parse", "--verify", "--quiet", f"{found}^{{commit}}")
     except Failure:
         return ""
 
 
-def check_out(clone: Path, remote: Git) -> str:
-    """Bring `clone/linux` to the ref, touching only the files that differ. Returns the commit."""
+def home(source: Git) -> str:
+    """What all revisions of one repository have in common, whichever of its worktrees names them."""
+    if not source.local:
+        return source.url
+    try:
+        shared = Path(source.url, _git(Path(source.url), "rev-parse", "--git-common-dir")).resolve()
+    except process.ProgramFailed as failure:
+        hint = "Name a git checkout, or leave out git: to compile the folder as it is."
+        raise BadInput(f"git cannot read {source.url}:\n{failure.printed.strip()}", hint) from None
+    return str(shared.parent if shared.name == ".git" else shared)
+
+
+def find_commit(source: Git) -> Commit:
+    """A local repository is only read. From any other, the commit is fetched into the cache."""
+    if not source.local:
+        with cache.workspace("clones", {"name": source.url}) as clone:
+            return Commit(clone / "git", _fetch(clone / "git", source))
+    shared, folder = home(source), Path(source.url).resolve()
+    if not (commit := _commit(folder, source.ref)):
+        raise BadInput(f"{folder} has no commit {source.ref}", _how_to_find(folder, source.ref))
+    return Commit(Path(shared), commit)
+
+
+def _how_to_find(folder: Path, ref: str) -> str:
+    remotes = [f"{remote}/{ref}" for remote in _git(folder, "remote").split()]
+    if tracked := next((name for name in remotes if _commit(folder, name)), None):
+        return f"Did you mean {tracked}?"
+    if _git(folder, "rev-parse", "--is-shallow-repository") == "true":
+        return (
+            "It is a shallow clone. Bring that revision into it first, with `git fetch --depth=1 origin REF`"
+            " or `git fetch --deepen=N`."
+        )
+    return "Name one revision as `git rev-parse` would take it there. A short ID must fit only one commit."
+
+
+def _fetch(clone: Path, remote: Git) -> str:
     url, ref = remote.url, remote.ref
-    _git(clone, "init", "--quiet", "--bare", "git")
-    (clone / "linux").mkdir(exist_ok=True)
+    _git(clone.parent, "init", "--quiet", "--bare", clone)
     # The caller has the clone to itself, so these were left by a run that was killed.
-    for lock in (*(clone / "git").glob("*.lock"), *(clone / "git/refs").rglob("*.lock")):
+    for lock in (*clone.glob("*.lock"), *(clone / "refs").rglob("*.lock")):
         lock.unlink()
-
-    def git(*arguments: str) -> str:
-        return _git(clone, "--git-dir=git", "--work-tree=linux", "-c", "core.autocrlf=false", *arguments)
-
+    if (commit := _commit(clone, ref)).startswith(ref):
+        return commit
+    say(f"Fetching {ref} from {url}")
     kept = f"refs/kmatrix/{ref.encode().hex()}"
-    if os.path.isdir(url):
-        ref = _commit(Path(url), ref) or ref  # a server knows no abbreviated IDs, but a folder can be asked
-    commit = _commit(clone / "git", ref)
-    if not commit.startswith(ref):
-        say(f"Fetching {ref} from {url}")
-        # A credential helper would be handed the password to keep.
-        settings = ("-c", "credential.helper=") if ":" in remote.login else ()
-        address = with_login(url, remote.login)
-        try:
-            git(*settings, "fetch", "--quiet", "--no-tags", "--depth=1", "--", address, f"+{ref}:{kept}")
-        except Failure as failure:
-            # The status of a fetch does not tell a missing ref from a dead network.
-            ask = ["git", *settings, "ls-remote", "--exit-code", "--", address, ref]
-            if process.run(ask, cwd=clone, env=_QUIET, check=False).returncode == _NO_SUCH_REF:
-                hint = f"Name a branch, a tag or all 40 digits of a commit.\n{failure}"
-                raise BadInput(f"{url} has no {ref}", hint) from None
-            if not _commit(clone / "git", kept):
-                raise Failure(str(failure), "Check the address, its credentials and the network.") from None
-            warn(f"{ref} is used as it was last fetched, because {failure}")
-        finally:
-            (clone / "git/FETCH_HEAD").unlink(missing_ok=True)  # it holds the address
-        commit = _commit(clone / "git", kept)
-    git("read-tree", "--reset", "-u", commit)
-    return commit
+    # A credential helper would be handed the password to keep.
+    settings = ("--git-dir=.", *(("-c", "credential.helper=") if ":" in remote.login else ()))
+    address = with_login(url, remote.login)
+    try:
+        _git(clone, *settings, "fetch", "--quiet", "--no-tags", "--depth=1", "--", address, f"+{ref}:{kept}")
+    except Failure as failure:
+        # The status of a fetch does not tell a missing ref from a dead network.
+        ask = ["git", *settings, "ls-remote", "--exit-code", "--", address, ref]
+        if process.run(ask, cwd=clone, env=_QUIET, check=False).returncode == _NO_SUCH_REF:
+            hint = f"Name a branch, a tag or all 40 digits of a commit.\n{failure}"
+            raise BadInput(f"{url} has no {ref}", hint) from None
+        if not _commit(clone, kept):
+            raise Failure(str(failure), "Check the address, its credentials and the network.") from None
+        warn(f"{ref} is used as it was last fetched, because {failure}")
+    finally:
+        (clone / "FETCH_HEAD").unlink(missing_ok=True)  # it holds the address
+    return _commit(clone, kept)
 
 
 def describe(folder: Path) -> dict[str, str]:

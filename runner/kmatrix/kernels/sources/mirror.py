@@ -1,78 +1,59 @@
-"""A private, patched copy of a tree, in which only the files that changed get a new time."""
+"""A private copy of a tree, in which only the files that changed get a new time."""
 
 import json
 import os
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
-from kmatrix.host import cache
 from kmatrix.host.files import remove_tree, replace
-from kmatrix.kernels.sources.patches import apply, named_files
+from kmatrix.kernels.sources.contents import Contents
 
 
-def walk(folder: Path) -> list[str]:
-    """Every file and link below `folder`."""
-    return [
-        os.path.relpath(path, folder)
-        for parent, folders, files in os.walk(folder)
-        for name in (*files, *(f for f in folders if os.path.islink(os.path.join(parent, f))))
-        for path in [os.path.join(parent, name)]
-    ]
+def update(copy: Path, contents: Contents, only: Callable[[str], bool] | None = None) -> Path:
+    """Make `copy/linux` hold these files and no others, and return it.
 
-
-def update(copy: Path, files: Mapping[str, Path]) -> str:
-    """Make `copy/linux` hold these files and no others. Returns a digest of the result."""
-    wanted = {name: _state(path) for name, path in files.items()}
+    A whole tree is made of hard links where it can be. A part is copied, as links share their times.
+    """
+    wanted = {name: state for name, state in contents.states().items() if not only or only(name)}
     record, tree = copy / "files.json", copy / "linux"
     present: dict[str, str] = json.loads(record.read_text()) if record.exists() else {}
-    if stale := sorted(name for name in present | wanted if present.get(name) != wanted.get(name)):
-        # Marked first, so that the next run puts them right if this one is interrupted.
-        _write(record, present | dict.fromkeys(stale, "unknown"))
-        for name in stale:
-            if (tree / name).is_symlink() or (tree / name).is_file():
-                (tree / name).unlink()
-        for name in filter(wanted.__contains__, stale):
-            _copy(files[name], tree / name)
-        _write(record, wanted)
-    return cache.key(wanted)
+    stale = sorted(name for name in present | wanted if present.get(name) != wanted.get(name))
+    if not stale:
+        return tree
+    # Marked first, so that the next run puts them right if this one is interrupted.
+    _write(record, present | dict.fromkeys(stale, "unknown"))
+    for name in stale if tree.exists() else ():
+        _remove(tree / name)
+    new = [name for name in stale if name in wanted]
+    copied = [name for name in new if only or not _link(contents.lies_at(name), tree / name)]
+    for name, file in contents.read(copied):
+        file.write(tree / name)
+    # Through a link, make sees the time of the file that it leads to.
+    for path in (tree / name for name in new if name in present):
+        if path.is_symlink() and path.is_file() and path.resolve().is_relative_to(tree.resolve()):
+            os.utime(path)
+    _write(record, wanted)
+    return tree
 
 
-def _state(path: Path) -> str:
-    if path.is_symlink():
-        return f"link {os.readlink(path)}"
-    return cache.file_digest(path)[:32] + ("x" if path.stat().st_mode & 0o100 else "")
+def _remove(path: Path) -> None:
+    if path.is_symlink() or path.is_file():
+        path.unlink()
+    else:
+        remove_tree(path)
 
 
-def _copy(source: Path, target: Path) -> None:
-    if target.is_dir():
-        shutil.rmtree(target)
+def _link(source: Path | None, target: Path) -> bool:
+    if not source:
+        return False
     target.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, target, follow_symlinks=False)
-    if not source.is_symlink():
-        target.chmod(0o755 if source.stat().st_mode & 0o100 else 0o644)
+    try:
+        os.link(source, target, follow_symlinks=False)
+    except OSError:  # not every file system has hard links
+        return False
+    os.utime(target, follow_symlinks=False)
+    return True
 
 
 def _write(record: Path, states: dict[str, str]) -> None:
     replace(record, [json.dumps(states).encode()])
-
-
-def patched(
-    files: dict[str, Path], patches: Sequence[Path], stage: Path
-) -> tuple[dict[str, Path], list[str]]:
-    """`files`, with those that the patches name replaced by copies in `stage`, and the hunks with fuzz."""
-    remove_tree(stage)
-    stage.mkdir()
-    for name in named_files(patches) & files.keys():
-        _copy(files.pop(name), stage / name)
-    fuzzy = [f"{patch.name}: {hunk}" for patch in patches for hunk in apply(patch, stage)]
-    return files | {name: stage / name for name in walk(stage)}, fuzzy
-
-
-def rewritten(contents: Mapping[str, bytes], stage: Path) -> dict[str, Path]:
-    """Files in `stage` that hold these contents."""
-    remove_tree(stage)
-    for name, content in contents.items():
-        (stage / name).parent.mkdir(parents=True, exist_ok=True)
-        (stage / name).write_bytes(content)
-    return {name: stage / name for name in contents}

@@ -6,14 +6,18 @@ each is also tried in reverse.
 
 import os
 import re
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kmatrix.host import cache, process
+from kmatrix.host import process
 from kmatrix.host.errors import BadInput
+from kmatrix.kernels.sources.contents import Changed, Contents, SourceFile, read_file, walk
+from kmatrix.plan.patch_lists import Patch
 
-_NAMED = re.compile(rb"^(?:---|\+\+\+|diff --git) [^/\s]+/(\S+)", re.MULTILINE)
+_NAMED = re.compile(rb"^(?:---|\+\+\+|\*\*\*|Index:|diff --git) (\S[^\t\r\n]*)", re.MULTILINE)
+_DIFF = re.compile(rb"^(diff --git |@@ -\d|\*{15}\r?$)", re.MULTILINE)
 _COMMIT = re.compile(rb"^(?=From [0-9a-f]{40,64} )", re.MULTILINE)
 _LENGTHS = re.compile(rb"^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@", re.MULTILINE)
 _FILE = re.compile(r"(?:patching|checking) file (.*)")
@@ -33,46 +37,64 @@ class _Hunk:
         return f"hunk {self.number} of {self.file}"
 
 
-def named_files(patches: Sequence[Path]) -> set[str]:
-    return {os.fsdecode(name) for patch in patches for name in _NAMED.findall(patch.read_bytes())}
+def patched(base: Contents, patches: Sequence[Patch]) -> tuple[Changed, list[str]]:
+    """The files after these patches, and the hunks that needed fuzz."""
+    changes: dict[str, SourceFile | None] = {}
+    result, fuzzy = Changed(base, changes), []
+    for patch in patches:
+        before = dict(result.read(_named_files(patch)))
+        with tempfile.TemporaryDirectory() as stage:
+            for name, file in before.items():
+                file.write(Path(stage, name))
+            fuzzy += [f"{patch.path.name}: {hunk}" for hunk in apply(patch, Path(stage))]
+            changes |= dict.fromkeys(before) | _files(Path(stage))
+    return result, fuzzy
 
 
-def apply(patch: Path, folder: Path) -> list[str]:
+def _named_files(patch: Patch) -> set[str]:
+    """And other words besides, since a name may hold spaces or be followed by a date."""
+    lines = map(os.fsdecode, _NAMED.findall(patch.path.read_bytes()))
+    paths = (re.split("/+", name) for line in lines for name in (line, *line.split()))
+    return {os.path.normpath("/".join(parts[patch.strip :])) for parts in paths}
+
+
+def _files(folder: Path) -> dict[str, SourceFile]:
+    return {name: read_file(folder / name) for name in walk(folder)}
+
+
+def apply(patch: Patch, folder: Path) -> list[str]:
     """Patch the files in `folder`. Returns the hunks that needed fuzz."""
-    before = cache.folder_digest(folder), _links(folder)
-    text = patch.read_bytes()
+    before, text = _files(folder), patch.path.read_bytes()
     # In a mailbox each commit builds on the last, and so has to be judged against its result.
-    commits = [part for part in _COMMIT.split(text) if _NAMED.search(part)] or [text]
-    fuzzy = [line for commit in commits for line in _apply(patch, commit, folder)]
-    if (cache.folder_digest(folder), _links(folder)) == before:
-        raise BadInput(f"{patch} changes nothing in this tree", "Drop it from patches.")
+    commits = [part for part in _COMMIT.split(text) if _DIFF.search(part)] or [text]
+    order = reversed(commits) if patch.reverse else commits
+    fuzzy = [line for commit in order for line in _apply(patch, commit, folder)]
+    if _files(folder) == before:
+        raise BadInput(f"{patch.path} changes nothing in this tree", "Drop it from patches.")
     return fuzzy
 
 
-def _links(folder: Path) -> dict[Path, Path]:
-    return {path: path.readlink() for path in folder.rglob("*") if path.is_symlink()}
-
-
-def _apply(patch: Path, text: bytes, folder: Path) -> list[str]:
-    def run(*options: str) -> tuple[bool, str]:
-        command = ["patch", "--strip=1", "--force", "--no-backup-if-mismatch", "--reject-file=-", *options]
+def _apply(patch: Patch, text: bytes, folder: Path) -> list[str]:
+    def run(*options: str, reverse: bool) -> tuple[bool, str]:
+        command = ["patch", f"--strip={patch.strip}", "--force", "--no-backup-if-mismatch", "--reject-file=-"]
+        command += ["--verbose", *options, *(["--reverse"] if reverse else [])]
         result = process.run(command, cwd=folder, feed=text, check=False)
         return result.returncode == 0, (result.stdout + result.stderr).decode(errors="replace")
 
-    reverse = _hunks(run("--verbose", "--dry-run", "--reverse")[1])
-    applied, said = run("--verbose")
+    reverse = _hunks(run("--dry-run", reverse=not patch.reverse)[1])
+    applied, said = run(reverse=patch.reverse)
     forward = _hunks(said)
     if not applied:
         lines = [line for line in said.splitlines() if not re.match(r"Hmm|The text|Using|done|-+$|\|", line)]
         held = reverse and all(hunk.fit and not hunk.fit[0] for hunk in reverse)
-        hint = "Patches are applied in order with -p1. Rebase it, or drop it if the tree has it."
+        hint = f"It was applied with -p{patch.strip}, after those before it. Rebase it, or drop it."
         raise BadInput(
-            "\n  ".join([f"{patch} does not apply:", *lines[-12:]]),
+            "\n  ".join([f"{patch.path} does not apply:", *lines[-12:]]),
             "The tree already holds it. Drop it from patches." if held else hint,
         )
-    if hunk := next(_already_in(text, forward, reverse), None):
+    if hunk := next(_already_in(_lengths(text, patch), forward, reverse), None):
         raise BadInput(
-            f"{patch} is already in the tree: what {hunk} makes is there, and it would be applied again",
+            f"{patch.path} is already in the tree: what {hunk} makes is there, and it would be applied again",
             "Drop it from patches. If it is meant for another place, make it again against this tree.",
         )
     return [f"{hunk} with fuzz {hunk.fit[0]}" for hunk in forward if hunk.fit and hunk.fit[0]]
@@ -89,9 +111,16 @@ def _hunks(said: str) -> list[_Hunk]:
     return hunks
 
 
-def _already_in(text: bytes, forward: Sequence[_Hunk], reverse: Sequence[_Hunk]) -> Iterator[_Hunk]:
+def _lengths(text: bytes, patch: Patch) -> list[tuple[int, int]]:
+    """The lines of each hunk before and after."""
+    pairs = ((int(old or 1), int(new or 1)) for old, new in _LENGTHS.findall(text))
+    return [(new, old) if patch.reverse else (old, new) for old, new in pairs]
+
+
+def _already_in(
+    lengths: Sequence[tuple[int, int]], forward: Sequence[_Hunk], reverse: Sequence[_Hunk]
+) -> Iterator[_Hunk]:
     """The hunks whose result the tree showed more plainly than it showed their starting point."""
-    lengths = [(int(old or 1), int(new or 1)) for old, new in _LENGTHS.findall(text)]
     if len(lengths) != len(forward):  # a context diff
         lengths = [(1, 1)] * len(forward)
     # Where all of the result is there, only exact line numbers show that a look-alike is meant.

@@ -3,19 +3,22 @@
 import contextlib
 import functools
 import os
+import re
 import textwrap
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.host import cache, debian, process
 from kmatrix.host.console import say, warn
-from kmatrix.host.errors import BadInput
+from kmatrix.host.errors import BadInput, blame
 from kmatrix.host.files import make_writable, remove_tree
 from kmatrix.kernels.build import kbuild
-from kmatrix.kernels.config.kconfig import Symbol, read_symbols
 from kmatrix.kernels.sources import archives, fixes, git, kernel_org, mirror
+from kmatrix.kernels.sources.contents import LINK, Changed, Contents, InFolder, read_file, walk
 from kmatrix.kernels.sources.host_apt import host_apt
+from kmatrix.kernels.sources.patches import patched
+from kmatrix.kernels.sources.tree import Tree
 from kmatrix.plan.kernel_spec import (
     DebianPackage,
     Folder,
@@ -24,54 +27,56 @@ from kmatrix.plan.kernel_spec import (
     KernelOrg,
     KernelOrgSeries,
     KernelSpec,
+    Source,
     SourceDeb,
     Tarball,
 )
+from kmatrix.plan.patch_lists import Patch
 
-
-@dataclass(frozen=True)
-class Tree:
-    """`identity` changes with the contents and holds no path. `origin` is for the results' reader."""
-
-    path: Path
-    identity: dict[str, str]
-    origin: dict[str, str]
-
-    @functools.cached_property
-    def symbols(self) -> dict[str, Symbol]:
-        return read_symbols(self.path)
+_NEEDED = ("Makefile", "Kconfig", "arch/x86/Kconfig")
+_LISTED_PATCHES = 10
 
 
 @contextlib.contextmanager
-def source_tree(spec: KernelSpec) -> Iterator[Tree]:
-    """The tree with its patches and build fixes, which stays as it is until the block ends.
+def source_trees(specs: Iterable[KernelSpec]) -> Iterator[dict[KernelSpec, Tree]]:
+    """Each tree with its patches and build fixes, which stays as it is until the block ends.
 
-    Its path stays the same over edits and commits, so that make compiles only what they changed.
+    A source is read once, so all of its kernels and builds share one state of it.
     """
-    with _unpatched(spec) as tree:
-        succeeds = functools.partial(kbuild.succeeds, spec.toolchain)
-        if (
-            spec.patches
-            or isinstance(spec.source, Folder)
-            or fixes.lacking(tree.path.joinpath, succeeds).names
-        ):
-            with cache.workspace("copies", {"name": spec.name, "of": str(tree.path)}) as copy:
-                yield _copied(spec, tree, copy, succeeds)
-        else:
-            yield tree
+    sources = {spec: _resolved(spec.source) for spec in specs}
+    with contextlib.ExitStack() as held:
+        unpatched: dict[Source, Tree] = {}
+        trees = {}
+        # In one order, so that two runs cannot each wait for the other's copy of a folder.
+        for spec, source in sorted(sources.items(), key=lambda item: repr(item[1])):
+            with blame(f"kernels.{spec.name}"):
+                if source not in unpatched:
+                    unpatched[source] = _unpatched(source, held)
+                trees[spec] = _changed(spec, unpatched[source])
+        yield trees
 
 
-def _copied(spec: KernelSpec, tree: Tree, copy: Path, succeeds: Callable[[str], bool]) -> Tree:
-    names = git.own_files(tree.path) if isinstance(spec.source, Folder) else mirror.walk(tree.path)
-    files, fuzzy = mirror.patched({name: tree.path / name for name in names}, spec.patches, copy / "patched")
+def _resolved(source: Source | None) -> Source:
+    if source is None:
+        raise BadInput("a ready-made kernel has no source")
+    return Folder(source.path.resolve()) if isinstance(source, Folder) else source
+
+
+def _changed(spec: KernelSpec, tree: Tree) -> Tree:
+    contents, fuzzy = patched(tree.contents, spec.patches)
     # After the patches, which were made against the tree as it came and may hold a fix already.
-    fixed = fixes.lacking(files.get, succeeds)
-    digest = mirror.update(copy, files | mirror.rewritten(fixed.files, copy / "fixed"))
+    files = {name: file for name, file in contents.read(fixes.named_files()) if file.mode != LINK}
+    fixed = fixes.lacking(
+        {name: file.data for name, file in files.items()}, functools.partial(kbuild.succeeds, spec.toolchain)
+    )
+    changes = {**contents.changes, **{n: replace(files[n], data=data) for n, data in fixed.files.items()}}
+    if not changes:
+        return tree
     for hunk in fuzzy:
-        warn(f"kernels.{spec.name}: applied {hunk}. Check its place in {copy / 'linux'}")
+        warn(f"kernels.{spec.name}: applied {hunk}. Check that it went to the right place.")
     told = {
-        "files": digest,
-        "patches": ", ".join(f"{p.name} {cache.file_digest(p)[:16]}" for p in spec.patches),
+        "files": cache.key({**tree.identity, "changes": {n: f and f.state for n, f in changes.items()}}),
+        "patches": _listed(spec.patches),
         "build fixes": ", ".join(fixed.names),
     }
     if fixed.names:
@@ -79,39 +84,53 @@ def _copied(spec: KernelSpec, tree: Tree, copy: Path, succeeds: Callable[[str], 
         say(textwrap.fill(words, 110, subsequent_indent="  "))
     named = {key: value for key, value in told.items() if value}
     fuzz = {"fuzz": ", ".join(fuzzy)} if fuzzy else {}
-    return Tree(copy / "linux", tree.identity | named, tree.origin | named | fuzz)
+    return Tree(
+        Changed(tree.contents, changes), tree.family, tree.identity | named, tree.origin | named | fuzz
+    )
 
 
-@contextlib.contextmanager
-def _unpatched(spec: KernelSpec) -> Iterator[Tree]:
-    match spec.source:
-        case Git(url, ref) as remote:
-            with cache.workspace("clones", {"name": spec.name, "url": url}) as clone:
-                commit = {"commit": git.check_out(clone, remote)}
-                _check_tree(clone / "linux", f"{ref} of {url}")
-                yield Tree(clone / "linux", commit, commit)
-            return
+def _listed(patches: tuple[Patch, ...]) -> str:
+    names = [f"{p.path.name}{' -R' * p.reverse} {cache.file_digest(p.path)[:16]}" for p in patches]
+    if (more := len(names) - _LISTED_PATCHES) > 1:
+        names[_LISTED_PATCHES - 1 : -1] = [f"{more} more"]
+    return ", ".join(names)
+
+
+def _unpatched(source: Source, held: contextlib.ExitStack) -> Tree:
+    match source:
+        case Git(url, ref):
+            commit = git.find_commit(source)
+            _check_tree(commit.states().__contains__, f"{ref} of {url}")
+            named = {"commit": commit.id}
+            return Tree(commit, _family(git.home(source), commit), named, named)
         case Folder(path):
-            _check_tree(path, str(path))
-            yield Tree(path.resolve(), {}, git.describe(path))
-            return
+            _check_tree(lambda name: (path / name).is_file(), str(path))
+            # Builds start from a copy, so that the user can go on editing.
+            copy = held.enter_context(cache.workspace("copies", {"name": str(path), "as": "last seen"}))
+            states = {name: read_file(path / name).state for name in git.own_files(path)}
+            seen = InFolder(mirror.update(copy, InFolder(path, states, own=False)), states, own=True)
+            named = {"files": cache.key(states)}
+            return Tree(seen, _family(str(path), seen), named, git.describe(path) | named)
         case DebianPackage(suite, name):
-            tree = _from_debian(debian.archive(suite or debian.DEFAULT_SUITE), name)
+            return _from_debian(debian.archive(suite or debian.DEFAULT_SUITE), name)
         case KernelOrg(version):
-            tree = _from_kernel_org(version, kernel_org.checksum(version))
+            return _from_kernel_org(version, kernel_org.checksum(version))
         case KernelOrgSeries(series):
             version, digest = kernel_org.newest(series)
             tree = _from_kernel_org(version, digest)
-            tree = replace(tree, origin={"version": version, **tree.origin})
+            return replace(tree, origin={"version": version, **tree.origin})
         case Tarball(path):
-            tree = _unpacked(path.name, cache.file_digest(path), lambda _: path)
+            return _unpacked(path.name, cache.file_digest(path), lambda _: path)
         case SourceDeb(path):
-            tree = _from_package(*archives.name_and_version(path), cache.file_digest(path), lambda _: path)
+            return _from_package(*archives.name_and_version(path), cache.file_digest(path), lambda _: path)
         case Host():
-            tree = _from_host()
-        case _:
-            raise BadInput("a ready-made kernel has no source")
-    yield tree
+            return _from_host()
+
+
+def _family(home: str, contents: Contents) -> dict[str, str]:
+    """Two series have next to no object in common, and would only overwrite each other's."""
+    text = "".join(file.data.decode(errors="replace") for _, file in contents.read(["Makefile"]))
+    return {"name": home, "version": ".".join(re.findall(r"(?m)^(?:VERSION|PATCHLEVEL) *= *(\d+)", text))}
 
 
 def _from_kernel_org(version: str, digest: str) -> Tree:
@@ -154,16 +173,19 @@ def _unpacked(name: str, digest: str, fetch: Callable[[Path], Path]) -> Tree:
             raise BadInput(f"{name} cannot be unpacked: {failure}", failure.hint) from None
         make_writable(top)
         found = next((p.parents[2] for p in top.glob("*/arch/x86/Kconfig")), top)
-        _check_tree(found, name)
+        _check_tree(lambda file: (found / file).is_file(), name)
         found.rename(entry / "linux")
         for folder in (scratch, top):
             remove_tree(folder)
 
-    entry = cache.cached("trees", {"name": name, "sha256": digest}, unpack)
-    return Tree(entry / "linux", {"sha256": digest}, {"sha256": digest})
+    family = {"name": name, "sha256": digest}
+    folder = cache.cached("trees", family, unpack) / "linux"
+    # It never changes, so its files need not be read to be told apart from patched ones.
+    contents = InFolder(folder, dict.fromkeys(walk(folder), digest[:16]), own=True)
+    return Tree(contents, family, {"sha256": digest}, {"sha256": digest})
 
 
-def _check_tree(path: Path, name: str) -> None:
-    for needed in ("Makefile", "Kconfig", "arch/x86/Kconfig"):
-        if not (path / needed).is_file():
+def _check_tree(has: Callable[[str], bool], name: str) -> None:
+    for needed in _NEEDED:
+        if not has(needed):
             raise BadInput(f"{name} is not a Linux tree: it has no {needed}", "Name the top of the tree.")

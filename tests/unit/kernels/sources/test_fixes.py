@@ -92,7 +92,8 @@ def age(shop, *names):
 
 
 def lacking(folder, compiler=""):
-    return fixes.lacking(folder.joinpath, lambda script: kbuild.succeeds(Toolchain(str(compiler)), script))
+    files = {name: (folder / name).read_bytes() for name in fixes.named_files() if (folder / name).exists()}
+    return fixes.lacking(files, lambda script: kbuild.succeeds(Toolchain(str(compiler)), script))
 
 
 def wrapped(folder, flags):
@@ -134,9 +135,10 @@ def test_an_old_tarball_is_built_from_a_copy_whose_fixes_are_listed_and_in_the_k
         shop.kernel(source="linux.tar.xz")
 
 
-def test_a_tree_that_lacks_none_is_not_copied(shop):
+def test_a_tree_that_lacks_none_is_compiled_as_it_is(shop):
     assert set(shop.kernel(source=shop.tarball()).origin) == {"source", "sha256"}
-    assert not (cache.root() / "copies").exists()
+    original, copy = (next(cache.root().glob(f"{kind}/*/linux/Makefile")) for kind in ("trees", "copies"))
+    assert copy.samefile(original)
 
 
 def test_a_fix_that_the_users_patch_holds_is_not_made_again(shop):

@@ -5,6 +5,7 @@ import pytest
 
 from kmatrix.host.errors import BadInput
 from kmatrix.kernels.sources.patches import apply
+from kmatrix.plan.patch_lists import Patch
 
 BODY = ["a();", "b();", "c();", "d();", "e();", "f();"]
 ADDED = [*BODY[:3], "check();", *BODY[3:]]
@@ -40,7 +41,7 @@ def patched(tmp_path):
         (tmp_path / "tree").mkdir(exist_ok=True)
         (tmp_path / "tree/file.c").write_text("".join(lines))
         (tmp_path / "a.patch").write_text(text)
-        fuzzy = apply(tmp_path / "a.patch", tmp_path / "tree")
+        fuzzy = apply(Patch(tmp_path / "a.patch"), tmp_path / "tree")
         return (tmp_path / "tree/file.c").read_text().splitlines(keepends=True), fuzzy
 
     return run

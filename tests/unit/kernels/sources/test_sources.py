@@ -49,7 +49,7 @@ def test_a_folder_is_left_alone_and_only_its_edit_is_compiled(shop, capsys, repo
     (shop.tree / "kernel/main.c").unlink()
     shop.kernel()
     assert compiled(capsys) == [1]
-    assert sorted(p.name for p in cache.root().glob("copies/*/linux/kernel/*")) == ["fork.c", "new.c"]
+    assert {p.name for p in cache.root().glob("copies/*/linux/kernel/*")} == {"fork.c", "new.c"}
 
 
 def test_a_cache_inside_the_folder_is_no_part_of_it(shop, monkeypatch):
@@ -78,7 +78,7 @@ def test_git_refs_and_a_move_to_a_nearby_commit(shop, capsys):
     third = shop.commit()
     assert shop.kernel(source="git:linux#main").origin["commit"] == third
     assert compiled(capsys) == [1]
-    with pytest.raises(BadInput, match="has no nonesuch"):
+    with pytest.raises(BadInput, match="has no commit nonesuch"):
         shop.kernel(source="git:linux#nonesuch")
 
 

@@ -1,0 +1,108 @@
+"""The files of a tree, wherever they lie: in a folder, in a commit, or as changes to either."""
+
+import hashlib
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Protocol
+
+# git's modes.
+PLAIN, EXECUTABLE, LINK = "100644", "100755", "120000"
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    """The `data` of a link is its target."""
+
+    mode: str
+    data: bytes
+
+    @property
+    def state(self) -> str:
+        """As git lists it, so that a folder can be compared with a commit."""
+        blob = hashlib.sha1(b"blob %d\0" % len(self.data), usedforsecurity=False)
+        blob.update(self.data)
+        return f"{self.mode} blob {blob.hexdigest()}"
+
+    def write(self, path: Path) -> None:
+        """There must be nothing at `path` yet."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if self.mode == LINK:
+            path.symlink_to(os.fsdecode(self.data))
+        else:
+            path.write_bytes(self.data)
+            path.chmod(0o755 if self.mode == EXECUTABLE else 0o644)
+
+
+def read_file(path: Path) -> SourceFile:
+    mode = path.lstat().st_mode
+    if stat.S_ISLNK(mode):
+        return SourceFile(LINK, os.fsencode(os.readlink(path)))
+    return SourceFile(EXECUTABLE if mode & stat.S_IXUSR else PLAIN, path.read_bytes())
+
+
+def walk(folder: Path, prefix: str = "") -> Iterator[str]:
+    """Every file and link below `folder`."""
+    with os.scandir(folder) as listing:
+        items = [(item.name, item.is_dir(follow_symlinks=False)) for item in listing]
+    for name, is_folder in items:
+        if is_folder:
+            yield from walk(folder / name, f"{prefix}{name}/")
+        else:
+            yield prefix + name
+
+
+class Contents(Protocol):
+    def states(self) -> Mapping[str, str]:
+        """Every file's name, with a text that changes whenever the file does."""
+
+    def read(self, names: Iterable[str]) -> Iterator[tuple[str, SourceFile]]:
+        """Those of these files that exist."""
+
+    def lies_at(self, name: str) -> Path | None:
+        """Where the cache holds that file already, if it does."""
+
+
+@dataclass(frozen=True)
+class InFolder:
+    """Only the cache's `own` files may be linked to, as that changes their times."""
+
+    folder: Path
+    listed: Mapping[str, str]
+    own: bool
+
+    def states(self) -> Mapping[str, str]:
+        return self.listed
+
+    def read(self, names: Iterable[str]) -> Iterator[tuple[str, SourceFile]]:
+        return ((name, read_file(self.folder / name)) for name in names if name in self.listed)
+
+    def lies_at(self, name: str) -> Path | None:
+        return self.folder / name if self.own else None
+
+
+@dataclass(frozen=True)
+class Changed:
+    """A change to None removes the file."""
+
+    base: Contents
+    changes: Mapping[str, SourceFile | None]
+
+    def states(self) -> Mapping[str, str]:
+        states = dict(self.base.states())
+        for name, file in self.changes.items():
+            if file:
+                states[name] = file.state
+            else:
+                states.pop(name, None)
+        return states
+
+    def read(self, names: Iterable[str]) -> Iterator[tuple[str, SourceFile]]:
+        names = list(names)
+        yield from ((name, file) for name in names if (file := self.changes.get(name)))
+        yield from self.base.read(name for name in names if name not in self.changes)
+
+    def lies_at(self, name: str) -> Path | None:
+        return None if name in self.changes else self.base.lies_at(name)

@@ -1,0 +1,102 @@
+"""A kernel's `patches`: files, folders, globs and quilt series, as one list in the order of applying."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from kmatrix.host.errors import BadInput
+from kmatrix.plan.document import existing_path, shown
+
+_SUFFIXES = (".patch", ".diff", ".mbox")
+_SERIES = re.compile(r"series(\.conf)?|.*\.series")
+# As git format-patch names it, with or without a version. b4 ends its name in .cover.
+_COVER_LETTER = re.compile(r"(.*-)?0+-cover-letter\.\w+|.*\.cover")
+_DIFF = re.compile(rb"^(diff --git |\+\+\+ |\*{15}\r?$)", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Patch:
+    """`strip` and `reverse` are patch's -p and -R."""
+
+    path: Path
+    strip: int = 1
+    reverse: bool = False
+
+
+def patch_list(key: str, texts: Sequence[str], folder: Path) -> tuple[Patch, ...]:
+    """Relative paths are taken from `folder`."""
+    patches: list[Patch] = []
+    for text in texts:
+        try:
+            found = [patch for path in _matches(key, text, folder) for patch in _patches_in(key, path)]
+        except OSError as error:
+            raise BadInput(f"{key}: {error.filename} cannot be read: {error.strerror}") from None
+        if not found:
+            hint = f"Name patch files, a quilt series, or a folder with a series or *{', *'.join(_SUFFIXES)}."
+            raise BadInput(f"{key}: {shown(text)} holds no patch", hint)
+        patches += found
+    return tuple(patches)
+
+
+def _matches(key: str, text: str, folder: Path) -> list[Path]:
+    pattern = os.path.expanduser(text) if "\0" not in text else ""
+    if not re.search(r"[*?\[]", pattern) or os.path.exists(folder / pattern):
+        return [existing_path(key, text, folder)]
+    paths = _in_order(
+        folder.absolute() / name for name in glob.glob(pattern, root_dir=folder, recursive=True)
+    )
+    if not paths:
+        raise BadInput(f"{key}: nothing in {folder} matches {shown(text)}", "Correct the pattern.")
+    # So that no patch comes twice: `*` matches a series beside its patches, and `**` a folder and its files.
+    if series := [path for path in paths if _SERIES.fullmatch(path.name)]:
+        paths = [p for p in paths if p in series or not any(p.is_relative_to(s.parent) for s in series)]
+    above = {parent for path in paths for parent in path.parents}
+    return [path for path in paths if path not in above and not path.name.endswith("~")]
+
+
+def _in_order(paths: Iterable[Path]) -> list[Path]:
+    """By name, with 9 before 10."""
+
+    def parts(name: str) -> list[str | int]:
+        return [int(part) if place % 2 else part for place, part in enumerate(re.split(r"([0-9]+)", name))]
+
+    return sorted(paths, key=lambda path: ([parts(name) for name in path.parts], path))
+
+
+def _patches_in(key: str, path: Path) -> Iterator[Patch]:
+    if path.is_dir():
+        if (path / "series").is_file():
+            yield from _series(key, path / "series")
+            return
+        files = (p for p in path.iterdir() if p.suffix.lower() in _SUFFIXES and not p.name.startswith("."))
+        yield from (Patch(file) for file in _in_order(files) if not _is_cover_letter(file))
+    elif not path.is_file():
+        raise BadInput(f"{key}: {path} is not a file or a folder")
+    elif _SERIES.fullmatch(path.name):
+        yield from _series(key, path)
+    elif not _is_cover_letter(path):
+        yield Patch(path)
+
+
+def _is_cover_letter(path: Path) -> bool:
+    return bool(_COVER_LETTER.fullmatch(path.name)) and not _DIFF.search(path.read_bytes())
+
+
+def _series(key: str, path: Path) -> Iterator[Patch]:
+    text = path.read_bytes().decode("utf-8-sig", errors="replace")
+    for number, line in enumerate(text.splitlines(), 1):
+        if not (words := re.split(r"(?:^|\s)#", line)[0].split()):
+            continue
+        where, options = f"{key}: {path}:{number}", " ".join(words[1:])
+        if not re.fullmatch(r"(-p ?[0-9]{1,2}|-R| )*", options):
+            raise BadInput(f"{where}: {shown(options)} is not understood", "After a name go only -pN and -R.")
+        # quilt also looks for a series above its folder of patches.
+        places = [path.parent / words[0], path.parent / "patches" / words[0]]
+        if not (file := next(filter(os.path.isfile, places), None)):
+            hint = "A series is UTF-8 text with one patch on each line, relative to its own folder."
+            raise BadInput(f"{where}: there is no file {shown(words[0])}", hint)
+        if not _is_cover_letter(file):
+            yield Patch(file, int([1, *re.findall(r"[0-9]+", options)][-1]), "-R" in options)
