@@ -23,7 +23,8 @@ _NO_SUCH_REF = 2
 _TOP_LEVEL = ("!/*/", "!/Makefile", "!/Kbuild", "!/Kconfig", "!/localversion*")
 
 
-def _git(folder: Path, *arguments: str | Path) -> str:
+def ask(folder: Path, *arguments: str | Path) -> str:
+    """What git prints there."""
     return os.fsdecode(process.run(["git", *arguments], cwd=folder, env=_QUIET).stdout).rstrip("\n")
 
 
@@ -66,19 +67,19 @@ class Commit:
 # A listing takes 20 MB, and a matrix may have many commits.
 @functools.lru_cache(maxsize=2)
 def _listing(commit: Commit) -> dict[str, str]:
-    lines = _git(commit.repository, "ls-tree", "-r", "-z", "--full-tree", commit.id).split("\0")[:-1]
+    lines = ask(commit.repository, "ls-tree", "-r", "-z", "--full-tree", commit.id).split("\0")[:-1]
     states = {name: state for state, _, name in (line.partition("\t") for line in lines) if " blob " in state}
     if outside := next((name for name in states if "/../" in f"/{name}/" or name.startswith("/")), None):
         raise BadInput(f"commit {commit.id} has a file outside its own tree: {outside}")
     return states
 
 
-def _commit(repository: Path, name: str) -> str:
+def commit_named(repository: Path, name: str) -> str:
     """The commit of that name, or nothing."""
     try:
         # In two steps, since all that follows :/ is a pattern.
-        found = _git(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", name)
-        return _git(repository, "rev-parse", "--verify", "--quiet", f"{found}^{{commit}}")
+        found = ask(repository, "rev-parse", "--verify", "--quiet", "--end-of-options", name)
+        return ask(repository, "rev-parse", "--verify", "--quiet", f"{found}^{{commit}}")
     except Failure:
         return ""
 
@@ -88,7 +89,7 @@ def home(source: Git) -> str:
     if not source.local:
         return source.url
     try:
-        shared = Path(source.url, _git(Path(source.url), "rev-parse", "--git-common-dir")).resolve()
+        shared = Path(source.url, ask(Path(source.url), "rev-parse", "--git-common-dir")).resolve()
     except process.ProgramFailed as failure:
         hint = "Name a git checkout, or leave out git: to compile the folder as it is."
         raise BadInput(f"git cannot read {source.url}:\n{failure.printed.strip()}", hint) from None
@@ -101,16 +102,16 @@ def find_commit(source: Git) -> Commit:
         with cache.workspace("clones", {"name": source.url}) as clone:
             return Commit(clone / "git", _fetch(clone / "git", source))
     shared, folder = home(source), Path(source.url).resolve()
-    if not (commit := _commit(folder, source.ref)):
+    if not (commit := commit_named(folder, source.ref)):
         raise BadInput(f"{folder} has no commit {source.ref}", _how_to_find(folder, source.ref))
     return Commit(Path(shared), commit)
 
 
 def _how_to_find(folder: Path, ref: str) -> str:
-    remotes = [f"{remote}/{ref}" for remote in _git(folder, "remote").split()]
-    if tracked := next((name for name in remotes if _commit(folder, name)), None):
+    remotes = [f"{remote}/{ref}" for remote in ask(folder, "remote").split()]
+    if tracked := next((name for name in remotes if commit_named(folder, name)), None):
         return f"Did you mean {tracked}?"
-    if _git(folder, "rev-parse", "--is-shallow-repository") == "true":
+    if ask(folder, "rev-parse", "--is-shallow-repository") == "true":
         return (
             "It is a shallow clone. Bring that revision into it first, with `git fetch --depth=1 origin REF`"
             " or `git fetch --deepen=N`."
@@ -120,11 +121,11 @@ def _how_to_find(folder: Path, ref: str) -> str:
 
 def _fetch(clone: Path, remote: Git) -> str:
     url, ref = remote.url, remote.ref
-    _git(clone.parent, "init", "--quiet", "--bare", clone)
+    ask(clone.parent, "init", "--quiet", "--bare", clone)
     # The caller has the clone to itself, so these were left by a run that was killed.
     for lock in (*clone.glob("*.lock"), *(clone / "refs").rglob("*.lock")):
         lock.unlink()
-    if (commit := _commit(clone, ref)).startswith(ref):
+    if (commit := commit_named(clone, ref)).startswith(ref):
         return commit
     say(f"Fetching {ref} from {url}")
     kept = f"refs/kmatrix/{ref.encode().hex()}"
@@ -132,24 +133,24 @@ def _fetch(clone: Path, remote: Git) -> str:
     settings = ("--git-dir=.", *(("-c", "credential.helper=") if ":" in remote.login else ()))
     address = with_login(url, remote.login)
     try:
-        _git(clone, *settings, "fetch", "--quiet", "--no-tags", "--depth=1", "--", address, f"+{ref}:{kept}")
+        ask(clone, *settings, "fetch", "--quiet", "--no-tags", "--depth=1", "--", address, f"+{ref}:{kept}")
     except Failure as failure:
         # The status of a fetch does not tell a missing ref from a dead network.
-        ask = ["git", *settings, "ls-remote", "--exit-code", "--", address, ref]
-        if process.run(ask, cwd=clone, env=_QUIET, check=False).returncode == _NO_SUCH_REF:
+        probe = ["git", *settings, "ls-remote", "--exit-code", "--", address, ref]
+        if process.run(probe, cwd=clone, env=_QUIET, check=False).returncode == _NO_SUCH_REF:
             hint = f"Name a branch, a tag or all 40 digits of a commit.\n{failure}"
             raise BadInput(f"{url} has no {ref}", hint) from None
-        if not _commit(clone, kept):
+        if not commit_named(clone, kept):
             raise Failure(str(failure), "Check the address, its credentials and the network.") from None
         warn(f"{ref} is used as it was last fetched, because {failure}")
     finally:
         (clone / "FETCH_HEAD").unlink(missing_ok=True)  # it holds the address
-    return _commit(clone, kept)
+    return commit_named(clone, kept)
 
 
 def describe(folder: Path) -> dict[str, str]:
     """The commit that a folder is on, if it is a repository that has one."""
-    head = _commit(folder, "HEAD") if (folder / ".git").exists() else ""
+    head = commit_named(folder, "HEAD") if (folder / ".git").exists() else ""
     return {"commit": head} if head else {}
 
 
@@ -165,12 +166,12 @@ def own_files(folder: Path) -> list[str]:
     if (ours := cache.root().resolve()).is_relative_to(folder):
         listing += (f"--exclude=/{ours.relative_to(folder)}/",)
     if (folder / ".git").exists():
-        names = _git(folder, *listing)
+        names = ask(folder, *listing)
     else:
         with tempfile.TemporaryDirectory() as empty:
-            _git(folder, "init", "--quiet", "--bare", empty)
+            ask(folder, "init", "--quiet", "--bare", empty)
             keep = (f"--exclude={pattern}" for pattern in _TOP_LEVEL)
-            names = _git(folder, f"--git-dir={empty}", "--work-tree=.", *listing, *keep)
+            names = ask(folder, f"--git-dir={empty}", "--work-tree=.", *listing, *keep)
     files = []
     for name in filter(None, names.split("\0")):
         if (folder / name).is_dir() and not (folder / name).is_symlink():
