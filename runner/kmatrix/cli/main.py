@@ -2,15 +2,15 @@
 """The `kmatrix` program: parses the command line, and turns failures into messages and exit statuses."""
 
 import argparse
-import os
 import signal
-import sys
 from collections.abc import Sequence
 
 import argcomplete
 
 from kmatrix import __version__
 from kmatrix.cli import host, image, kernels, launch, plan, qemu, report, system, workloads
+from kmatrix.cli.command import drop_results, flush_results
+from kmatrix.cli.gate import after_failure
 from kmatrix.host.console import say
 from kmatrix.host.errors import Failure
 
@@ -26,17 +26,9 @@ def parser() -> argparse.ArgumentParser:
     return top
 
 
-def _flush_results() -> None:
-    try:
-        sys.stdout.flush()
-    except OSError as error:
-        _drop_results()
-        raise OSError(error.errno, error.strerror, "standard output") from None
-
-
-def _drop_results() -> None:
-    """Python would try to write them again at its exit, and complain in its own words."""
-    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+def _tell(options: argparse.Namespace, problem: str, hint: str = "") -> None:
+    say(f"kmatrix: {problem}\n{hint}".rstrip())
+    after_failure(options, problem)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -49,17 +41,18 @@ def main(arguments: Sequence[str] | None = None) -> int:
             signal.signal(ending, signal.default_int_handler)
     try:
         status: int = options.run(options)
-        _flush_results()
+        flush_results()
     except Failure as failure:
-        say(f"kmatrix: {failure}\n{failure.hint}".rstrip())
+        _tell(options, str(failure), failure.hint)
         return failure.exit_status
     except KeyboardInterrupt:
-        say("kmatrix: interrupted")
+        _tell(options, "interrupted")
         return 130
     except BrokenPipeError:
-        _drop_results()
+        drop_results()
+        after_failure(options, "standard output was closed")
         return 1
     except OSError as error:
-        say(f"kmatrix: {error.filename}: {error.strerror}" if error.filename else f"kmatrix: {error}")
+        _tell(options, f"{error.filename}: {error.strerror}" if error.filename else str(error))
         return 1
     return status
