@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import Commands, command, positive
+from kmatrix.cli.gate import add_gate_options, announce, check_gate_options
 from kmatrix.cli.image import add_signing_options, key_pair
+from kmatrix.cli.report import FORMATS
 from kmatrix.host.console import printable, warn
 from kmatrix.host.files import resource
 from kmatrix.targets.qemu.firmware import FIRMWARES
@@ -32,6 +34,8 @@ def add_commands(commands: Commands) -> None:
     )
     add_signing_options(parser)
     _add_guest_options(parser)
+    parser.add_argument("--format", choices=list(FORMATS.values()), default="text", help="of the report")
+    add_gate_options(parser)
 
 
 def _add_guest_options(parser: argparse.ArgumentParser) -> None:
@@ -60,28 +64,37 @@ def _qemu(options: argparse.Namespace) -> int:
     if options.dry_run:
         print(printable(shlex.join(command_line(options.image, _qemu_options(options)))))
         return 0
-    return _exit_status(run_sweep(options.image, _qemu_options(options)))
+    return 1 if _faults(run_sweep(options.image, _qemu_options(options))) else 0
 
 
 def _smoke(options: argparse.Namespace) -> int:
-    from kmatrix.cli.report import print_report
     from kmatrix.plan.load import load_matrix
+    from kmatrix.report.analysis import analyse
+    from kmatrix.report.gate import with_gate
+    from kmatrix.report.narrowing import check_matrix, narrowed
+    from kmatrix.report.read.inputs import load
+    from kmatrix.report.write.output import write_report
     from kmatrix.targets.qemu.sweep import SMOKE_IMAGE, smoke
 
+    check_gate_options(options)
     matrix = load_matrix(options.matrix or resource("examples/smoke.toml"))
+    check_matrix(matrix, options.baseline, options.compare, options.metrics)
     guest, pair = _qemu_options(options), key_pair(options)
     secure = options.secure_boot or bool(pair)
     history = smoke(matrix, options.output, guest, force=options.force, secure_boot=secure, pair=pair)
-    status = _exit_status(history)
-    print_report(options.output / SMOKE_IMAGE)
-    return status
+    faults = _faults(history)
+    samples = load([options.output / SMOKE_IMAGE], options.baseline)
+    results = analyse(narrowed(samples, options.compare, options.metrics))
+    results = with_gate(results, options.fail_above, fail_unclear=options.fail_unclear, faults=faults)
+    write_report(results, options.format, None, everything=False)
+    return announce(results.gate) or int(bool(faults))
 
 
-def _exit_status(history: "History") -> int:
-    """Warns of each reason why it is not 0."""
+def _faults(history: "History") -> list[str]:
+    """The reasons for exit status 1. It warns of each."""
     from kmatrix.results.history import shortcomings
 
     problems = shortcomings(history)
     for problem in problems:
         warn(problem)
-    return 1 if problems else 0
+    return problems

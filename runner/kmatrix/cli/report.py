@@ -4,10 +4,11 @@ import argparse
 from pathlib import Path
 
 from kmatrix.cli.command import Commands, command
+from kmatrix.cli.gate import add_gate_options, announce, check_gate_options, percentage
 from kmatrix.host.console import say, warn
 
-_FORMATS = {".txt": "text", ".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html"}
-_ENDINGS = _FORMATS | {".markdown": "markdown", ".htm": "html"}
+FORMATS = {".txt": "text", ".json": "json", ".csv": "csv", ".md": "markdown", ".html": "html"}
+_ENDINGS = FORMATS | {".markdown": "markdown", ".htm": "html"}
 
 
 def add_commands(commands: Commands) -> None:
@@ -21,13 +22,8 @@ def add_commands(commands: Commands) -> None:
         metavar="INPUT",
         help="an image, a device, a collected folder or a CSV",
     )
-    parser.add_argument(
-        "--format", choices=list(_FORMATS.values()), help="default: by FILE's ending, or text"
-    )
+    parser.add_argument("--format", choices=list(FORMATS.values()), help="default: by FILE's ending, or text")
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
-    parser.add_argument(
-        "--baseline", metavar="[KERNEL/]VARIANT", help="with KERNEL/, every cell is compared with that one"
-    )
     parser.add_argument(
         "--margin",
         type=margin,
@@ -52,19 +48,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--all", action="store_true", help="every metric, what was active, and the setup")
     parser.add_argument("--public", action="store_true", help="only what is safe to post")
     parser.add_argument("--plots", type=Path, metavar="DIR", help="also save each plot there, as SVG and PNG")
-    parser.add_argument(
-        "--fail-above",
-        type=percentage,
-        metavar="PERCENT",
-        help="exit 1 on a proven slowdown of more than this",
-    )
-
-
-def percentage(text: str) -> float:
-    value = float(text.removesuffix("%"))
-    if not 0 <= value < 1e9:
-        raise ValueError(text)
-    return value
+    add_gate_options(parser)
 
 
 def margin(text: str) -> float:
@@ -79,11 +63,13 @@ def margin(text: str) -> float:
 
 def _run(options: argparse.Namespace) -> int:
     from kmatrix.report.analysis import analyse
-    from kmatrix.report.gate import check_slowdowns
+    from kmatrix.report.gate import with_gate
+    from kmatrix.report.narrowing import narrowed
     from kmatrix.report.public import LEFT_OUT_IN_WORDS, public
     from kmatrix.report.read.inputs import load
     from kmatrix.report.write.output import check_destination, check_folder, write_report
 
+    check_gate_options(options)
     output: Path | None = None if options.output == Path("-") else options.output
     form = options.format or _ENDINGS.get(output.suffix.lower() if output else "", "text")
     if output:
@@ -91,7 +77,9 @@ def _run(options: argparse.Namespace) -> int:
     if options.plots:
         check_folder(options.plots)
     samples = load(options.inputs, options.baseline, options.margin, options.sequential, options.measure)
+    samples = narrowed(samples, options.compare, options.metrics)
     results = analyse(public(samples) if options.public else samples)
+    results = with_gate(results, options.fail_above, fail_unclear=options.fail_unclear)
     write_report(results, form, output, options.all)
     if options.public and form == "csv":
         say(LEFT_OUT_IN_WORDS)
@@ -99,14 +87,4 @@ def _run(options: argparse.Namespace) -> int:
         from kmatrix.report.write.plots import save_plots
 
         save_plots(results, options.plots, options.all)
-    if options.fail_above is not None:
-        check_slowdowns(results, options.fail_above)
-    return 0
-
-
-def print_report(image: Path) -> None:
-    from kmatrix.report.analysis import analyse
-    from kmatrix.report.read.inputs import load
-    from kmatrix.report.write.output import write_report
-
-    write_report(analyse(load([image])), "text", None, everything=False)
+    return announce(results.gate)

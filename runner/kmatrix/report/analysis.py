@@ -9,7 +9,7 @@ import numpy as np
 
 from kmatrix.formats.comparisons import split_pairs
 from kmatrix.host.errors import BadInput
-from kmatrix.report import questions, splits
+from kmatrix.report import narrowing, questions, splits
 from kmatrix.report.answers import Answer, Results
 from kmatrix.report.measures import BootIndex, Measure, measures
 from kmatrix.report.questions import Change, Cost, HostPair, Pair
@@ -54,15 +54,19 @@ def analyse(samples: Samples, method: Method | None = None) -> Results:
     cpus = dict.fromkeys(measure.cpu for measure in every)
     cells_on = {cpu: _cells_in((m for m in metrics if m.cpu == cpu), cells, index) for cpu in cpus}
 
-    cpus_of = _pairs_by_cpu(cells_on, against_one, index)
+    cpus_of = _pairs_by_cpu(cells_on, against_one and not samples.compare, index)
+    cpus_of = {pair: own for pair, own in cpus_of.items() if narrowing.is_wanted(samples.compare, pair)}
     if len(cpus_of) * (len(metrics) + sum(not measure.metric for measure in every)) > MOST_COMPARISONS:
         raise BadInput(
             f"{len(cells)} cells and {len(samples.readings)} metrics make more than "
             f"{MOST_COMPARISONS:,} comparisons",
             "Report on a part of the samples at a time.",
         )
-    divisions = tuple(splits.divisions(samples, cells_on))
-    designed = [*questions.axis_costs(cells, samples.analysis), *(c for one in divisions for c in one.costs)]
+    # A mitigation's instructions are few and slow, so their number is not its cost.
+    with_costs = samples.clock == "time" and samples.compare != "kernels"
+    divisions = tuple(splits.divisions(samples, cells_on) if with_costs else ())
+    of_axes = questions.axis_costs(cells, samples.analysis) if with_costs else ()
+    designed = [*of_axes, *(cost for one in divisions for cost in one.costs)]
     variants = [
         questions.variant_cost(pair)
         for pair in cpus_of
@@ -74,7 +78,8 @@ def analyse(samples: Samples, method: Method | None = None) -> Results:
         for of in (ratios, zeros)
     )
     costs = _ask(designed, ratios, index, method)
-    changes = _ask(questions.changes(designed + variants), ratios, index, method)
+    followed = designed + variants if with_costs and not samples.compare else []
+    changes = _ask(questions.changes(followed), ratios, index, method)
     hosts = list(_between_hosts(ratios, index, method))
     noise_floor = _ask(_control_pairs(samples, cells), [m for m in ratios if m.metric], index, method)
     judgements = _judge(

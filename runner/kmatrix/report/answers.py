@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Generic, TypeVar
+from typing import Generic, Literal, NamedTuple, TypeVar
 
 from kmatrix.formats.plan import Analysis
 from kmatrix.report.measures import BootIndex, Measure, boot_values
@@ -49,6 +49,18 @@ def grouped(answers: Iterable[Answer[Q]]) -> list[list[Answer[Q]]]:
     return list(groups.values())
 
 
+class GateResult(NamedTuple):
+    """What `--fail-above` found. `details` are lines that lead up to it. One that `stops` exits with 1."""
+
+    outcome: Literal["pass", "fail", "cannot tell"]
+    reason: str
+    details: tuple[str, ...] = ()
+    stops: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.outcome}: {self.reason}"
+
+
 @dataclass(frozen=True, eq=False)
 class Results:
     samples: Samples
@@ -77,6 +89,7 @@ class Results:
     hosts: tuple[Answer[HostPair], ...]
     # The A/A control against the variant that it repeats.
     noise_floor: tuple[Answer[Pair], ...]
+    gate: GateResult | None = None
 
     @property
     def analysis(self) -> Analysis:

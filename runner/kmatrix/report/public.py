@@ -74,6 +74,8 @@ def public(samples: Samples) -> PublicSamples:
         readings=readings,
         cells=samples.cells,
         clock=samples.clock,
+        compare=samples.compare,
+        chosen_workloads=samples.chosen_workloads,
         analysis=sieve.sifted(samples.analysis),
         histories=list(map(sieve.sifted, samples.histories)),
         remarks=list(_remarks(samples, readings)),

@@ -4,20 +4,22 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from kmatrix.formats.counting import Clock
 from kmatrix.formats.plan import Analysis
 from kmatrix.formats.records import Status
 from kmatrix.formats.text import units
 from kmatrix.formats.workloads import Better
-from kmatrix.results.counting import Clock
 from kmatrix.results.history import History, RecordedBoot
 from kmatrix.stats.least_squares import Floats, Integers
 
 _NUMBER = re.compile(r"(?<=.)#\d+$")
+
+Compare = Literal["kernels", "variants"]
 
 
 class CellName(NamedTuple):
@@ -133,7 +135,8 @@ class Samples:
 
     `lines` gives the first line of each metric in a CSV. `unlike_work` tells of boots whose digests
     differ. `unusable` has the boots on which a metric's values could not be used. With `sequential`,
-    intervals and verdicts allow for repeated looks. All boots that count ran on the one `clock`.
+    intervals and verdicts allow for repeated looks. All boots that count ran on the one `clock`. `compare`
+    narrows the pairs of cells. Where metrics were chosen, `chosen_workloads` are those that should have some.
     """
 
     boots: list[SampledBoot] = field(default_factory=list)
@@ -147,6 +150,8 @@ class Samples:
     unusable: dict[MetricName, list[SampledBoot]] = field(default_factory=dict)
     sequential: bool = False
     clock: Clock = "time"
+    compare: Compare | None = None
+    chosen_workloads: tuple[str, ...] = ()
 
     @property
     def repeated(self) -> str:

@@ -3,6 +3,7 @@
 import collections
 from dataclasses import dataclass, replace
 
+from kmatrix.formats.counting import Clock, clock_of
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.mitigations import State
 from kmatrix.formats.plan import Cell, Plan
@@ -25,7 +26,6 @@ from kmatrix.formats.records import (
 )
 from kmatrix.formats.text import secrets, words
 from kmatrix.results import parameters
-from kmatrix.results.counting import Clock, clock_of
 from kmatrix.stats.sequential import FEWEST_ROUNDS
 
 NEVER_ARRIVED = (

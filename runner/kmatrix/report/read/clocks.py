@@ -3,12 +3,12 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from kmatrix.formats.counting import Clock
 from kmatrix.formats.records import Measured
 from kmatrix.formats.text import units
 from kmatrix.formats.workloads import Metric
 from kmatrix.host.errors import BadInput
 from kmatrix.report.wording import listed
-from kmatrix.results.counting import Clock
 from kmatrix.results.history import History, RecordedBoot
 
 _KINDS: dict[Clock, str] = {"instructions": "counts of instructions", "time": "times"}

@@ -9,6 +9,7 @@ from typing import get_args
 import numpy as np
 
 from kmatrix.formats.comparisons import is_default_control
+from kmatrix.formats.counting import Clock
 from kmatrix.formats.plan import MARGIN_LIMIT, Analysis
 from kmatrix.formats.text import units
 from kmatrix.host.errors import BadInput, suggest
@@ -24,7 +25,6 @@ from kmatrix.report.samples import (
     converted,
     usable,
 )
-from kmatrix.results.counting import Clock
 from kmatrix.stats.least_squares import Floats, Integers
 
 _OPTIONAL = ("primary", "control_metric", "margin", "baseline", "sequential", "measure")

@@ -7,6 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from kmatrix.formats.comparisons import is_default_control, matching
+from kmatrix.formats.counting import Clock
 from kmatrix.formats.workloads import Result
 from kmatrix.report.read.clocks import on_clock, one_clock
 from kmatrix.report.read.masking import Mask
@@ -24,7 +25,6 @@ from kmatrix.report.samples import (
     usable,
 )
 from kmatrix.report.wording import counted, named_boots
-from kmatrix.results.counting import Clock
 from kmatrix.results.history import History, RecordedBoot
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kmatrix.formats.counting import Clock
 from kmatrix.formats.journal import Partition
 from kmatrix.host.errors import BadInput
 from kmatrix.report.read.clocks import one_clock
@@ -13,7 +14,6 @@ from kmatrix.report.read.runs import Runs
 from kmatrix.report.samples import Samples
 from kmatrix.report.wording import listed
 from kmatrix.results.copies import load_histories
-from kmatrix.results.counting import Clock
 from kmatrix.results.opening import NoJournal, open_source
 
 MOST_CELLS = MOST_HOSTS = 2000

@@ -11,7 +11,7 @@ from kmatrix.report.answers import Answer, Results, grouped
 from kmatrix.report.measures import Measure
 from kmatrix.report.questions import Cost, Pair
 from kmatrix.report.samples import CellName, first_cell
-from kmatrix.report.sections import figures, sweeps
+from kmatrix.report.sections import counts, figures, sweeps
 from kmatrix.report.sections.decision.advice import advice
 from kmatrix.report.sections.decision.exposure import Exposure, Exposures
 from kmatrix.report.sections.not_counted import never_counted
@@ -33,10 +33,14 @@ class Finding(NamedTuple):
 def findings(results: Results, exposures: Exposures) -> list[Finding]:
     samples = results.samples
     first = [
+        *counts.notice(samples),
         *list(sweeps.changes(samples))[:_MOST],
         *never_counted(samples),
         *(f"{text}." for text in samples.unlike_work[:_MOST]),
     ]
+    results, withheld = counts.without_mitigations(results)
+    if withheld and not results.judged:
+        return list(map(Finding, [*first, *withheld]))
     if not results.judged:
         nothing = (
             "Nothing to compare yet: that takes two cells with samples of the same work and metric."
@@ -46,7 +50,7 @@ def findings(results: Results, exposures: Exposures) -> list[Finding]:
         return list(map(Finding, [*first, nothing]))
     costs = list(_costs(results, exposures))
     pairs = list(_pairs(results, _designed(results) if costs else set(), exposures))
-    last = [*_means(results), *_changes(results), *_hosts(results), *_noise_floor(results)]
+    last = [*withheld, *_means(results), *_changes(results), *_hosts(results), *_noise_floor(results)]
     last += [*samples.endings()[:_MOST], _tally(results)]
     return [*map(Finding, first), *costs, *pairs, *map(Finding, last)]
 

@@ -130,7 +130,7 @@ def other_causes(results: Results) -> Iterator[str]:
                 f"the kernels {kernel} and {baseline} differ in {listed(ways)}, so a difference between "
                 "them proves nothing about any one mitigation"
             )
-    if builds_differ:
+    if builds_differ and results.samples.clock == "time":
         yield "two builds can differ by a few percent from code layout alone, which no interval here includes"
     yield from _unsteady(verified)
     yield from _same_mitigations(verified, results.analysis.control)

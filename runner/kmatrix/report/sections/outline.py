@@ -26,8 +26,9 @@ def outline(results: Results, everything: bool, page: bool = False) -> list[Sect
     divided = roomy or results.divisions
     costs = [*tables.costs(results, everything, exposures), *parts.legend(results)] if divided else []
     left_out = [Paragraph(public.LEFT_OUT_IN_WORDS)] if isinstance(samples, public.PublicSamples) else []
+    gate = [Paragraph(f"The check says {results.gate}.")] if results.gate else []
     sections = [
-        Section(FINDINGS, [lead, Paragraph(" ".join(filter(None, about))), *left_out]),
+        Section(FINDINGS, [*gate, lead, Paragraph(" ".join(filter(None, about))), *left_out]),
         Section("Warnings", [Bullets(warned)] if warned else []),
         Section(COSTS, costs),
         Section("What switching off exposes", list(exposures.section(told, roomy))),

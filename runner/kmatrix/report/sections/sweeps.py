@@ -45,6 +45,8 @@ def overview(samples: Samples) -> str:
     elif not all(history.complete for history in samples.histories):
         text += " The sweep is unfinished."
     text += " Intervals allow for repeated looks." * samples.sequential
+    text += f" Only {samples.compare} are compared." * bool(samples.compare)
+    text += " Only the metrics that were asked for are here." * bool(samples.chosen_workloads)
     if cpus := listed(boot.cpu for boot in samples.boots if boot.cpu):
         text += f" CPU: {cpus}."
     return text

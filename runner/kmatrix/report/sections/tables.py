@@ -9,7 +9,7 @@ from kmatrix.formats.text import units
 from kmatrix.report.answers import Answer, Results, grouped
 from kmatrix.report.measures import Measure
 from kmatrix.report.questions import Change, Cost, Pair
-from kmatrix.report.sections import figures
+from kmatrix.report.sections import counts, figures
 from kmatrix.report.sections.decision.exposure import Exposures
 from kmatrix.report.sections.document import Block, Grid, GridRow, Paragraph
 from kmatrix.report.wording import figure, listed, span
@@ -131,9 +131,13 @@ def _pair(
             start = [_metric_name(answer.measure, inner, results), *_values(answer, results)]
             rows.append(_row(start, answer, results, inner=inner))
     hidden = Counter(figures.verdict(a, results) for a in answers if a.measure.metric and not chosen(a))
-    counts = [span([results.count(cell, a.measure) for a in answers]) for cell in (pair.cell, pair.baseline)]
-    boots = f"{counts[0]} each" if counts[0] == counts[1] else " against ".join(counts)
-    notes = [figures.caveat(pair.weights, results), _left_out(answers, results)]
+    sizes = [span([results.count(cell, a.measure) for a in answers]) for cell in (pair.cell, pair.baseline)]
+    boots = f"{sizes[0]} each" if sizes[0] == sizes[1] else " against ".join(sizes)
+    notes = [
+        counts.caveat(answers[0], results),
+        figures.caveat(pair.weights, results),
+        _left_out(answers, results),
+    ]
     notes += [f"not listed: {listed(f'{count} {name}' for name, count in hidden.items())}"] * bool(hidden)
     role = "the baseline again, " if twins else ""
     baseline = pair.baseline.variant if pair.same_kernel else pair.baseline

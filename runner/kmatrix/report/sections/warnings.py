@@ -6,6 +6,7 @@ from kmatrix.formats.comparisons import is_default_control
 from kmatrix.formats.text import units
 from kmatrix.report.answers import Results, grouped
 from kmatrix.report.measures import resolution
+from kmatrix.report.narrowing import with_partners
 from kmatrix.report.public import BUSY_UNITS, DOUBTFUL_NOTES
 from kmatrix.report.samples import SampledBoot, Samples
 from kmatrix.report.sections import figures
@@ -48,7 +49,13 @@ def _parameters(results: Results) -> Iterator[str]:
 
 
 def _sources(samples: Samples) -> Iterator[str]:
-    if any(boot.recorded and boot.recorded.facts and boot.recorded.facts.virtual for boot in samples.boots):
+    if samples.clock == "instructions":
+        yield (
+            "instructions were counted in a virtual machine, which says nothing about caches, several CPUs "
+            "or time on real hardware. Waiting, as for a disk or a timer, counts as an instruction for each "
+            "nanosecond, and does not repeat"
+        )
+    elif any(boot.recorded and boot.recorded.facts and boot.recorded.facts.virtual for boot in samples.boots):
         yield "measured in a virtual machine: these figures say nothing about real hardware"
     if imported := sum(boot.recorded is None for boot in samples.boots):
         yield f"{counted(imported, 'boot')} from a CSV, not verified: nothing shows what was active"
@@ -139,7 +146,8 @@ def _statistics(results: Results) -> Iterator[str]:
     if unknown := [name for name in results.analysis.primary if name not in known]:
         yield f"no samples of the primary metric {listed(unknown)}"
     compared = {cell for answer in results.judged for cell in answer.question.weights}
-    if len(results.cells) > 1 and (lone := [cell for cell in results.cells if cell not in compared]):
+    paired = with_partners(results.samples.compare, results.cells)
+    if len(paired) > 1 and (lone := [cell for cell in paired if cell not in compared]):
         yield f"no comparison for {listed(lone)}: no metric is shared with a baseline on one CPU model"
     yield from _gaps(results)
     for estimator, note in _ESTIMATOR_NOTES.items():

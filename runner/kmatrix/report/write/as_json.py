@@ -67,6 +67,8 @@ def json_text(results: Results) -> Iterator[str]:
         "started": started and started.isoformat(timespec="seconds"),
         "ended": ended and ended.isoformat(timespec="seconds"),
         "measure": samples.clock,
+        "compare": samples.compare,
+        "gate": results.gate and {"outcome": results.gate.outcome, "reason": results.gate.reason},
         "public": hidden,
         "complete": all(history.complete for history in samples.histories),
         "margin": results.analysis.margin,

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from kmatrix.formats import counting
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.plan import Plan, Settings, memory_needed
 from kmatrix.host.console import say
 from kmatrix.host.errors import BadInput
 from kmatrix.image.cmdline import serial_port
 from kmatrix.image.output import holds_results
-from kmatrix.results import amend, counting, durations
+from kmatrix.results import amend, durations
 from kmatrix.results.history import History, read_history
 from kmatrix.results.opening import open_image
 from kmatrix.targets.qemu import firmware

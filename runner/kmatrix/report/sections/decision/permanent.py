@@ -83,6 +83,9 @@ def _best_first(results: Results, cells: Sequence[CellName]) -> list[CellName]:
 def section(results: Results, table: Mitigations, everything: bool) -> Iterator[Block]:
     """Only a variant that verified is known to do what its name says."""
     samples = results.samples
+    # Neither tells which variant is worth keeping.
+    if samples.clock == "instructions" or samples.compare == "kernels":
+        return
     boots = {
         cell: own[0] for (_, cell), own in samples.verified().items() if not samples.is_control_cell(cell)
     }
