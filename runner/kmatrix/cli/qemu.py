@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def add_commands(commands: Commands) -> None:
     parser = command(commands, "qemu", "run or resume an image's sweep in a virtual machine", _qemu)
     parser.add_argument("image", type=Path, metavar="IMAGE")
-    _add_guest_options(parser)
+    add_guest_options(parser)
     parser.add_argument("--dry-run", action="store_true", help="only print QEMU's command line")
 
     parser = command(commands, "smoke", "build, sweep in QEMU and report, all in one", _smoke)
@@ -33,12 +33,12 @@ def add_commands(commands: Commands) -> None:
         "--force", action="store_true", help="replace earlier results, instead of keeping them"
     )
     add_signing_options(parser)
-    _add_guest_options(parser)
+    add_guest_options(parser)
     parser.add_argument("--format", choices=list(FORMATS.values()), default="text", help="of the report")
     add_gate_options(parser)
 
 
-def _add_guest_options(parser: argparse.ArgumentParser) -> None:
+def add_guest_options(parser: argparse.ArgumentParser) -> None:
     about = f"a QEMU model to emulate, or host for KVM (default: host if KVM works, else {EMULATED_CPU})"
     parser.add_argument("--cpu", metavar="MODEL", help=about)
     parser.add_argument("--cpus", type=positive, metavar="N", help="default: 2")
@@ -52,7 +52,7 @@ def _add_guest_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--patience", type=positive, metavar="SECONDS", help=about)
 
 
-def _qemu_options(options: argparse.Namespace) -> "QemuOptions":
+def qemu_options(options: argparse.Namespace) -> "QemuOptions":
     from kmatrix.targets.qemu.sweep import QemuOptions
 
     return QemuOptions(**{field.name: getattr(options, field.name) for field in fields(QemuOptions)})
@@ -62,9 +62,9 @@ def _qemu(options: argparse.Namespace) -> int:
     from kmatrix.targets.qemu.sweep import command_line, run_sweep
 
     if options.dry_run:
-        print(printable(shlex.join(command_line(options.image, _qemu_options(options)))))
+        print(printable(shlex.join(command_line(options.image, qemu_options(options)))))
         return 0
-    return 1 if _faults(run_sweep(options.image, _qemu_options(options))) else 0
+    return 1 if _faults(run_sweep(options.image, qemu_options(options))) else 0
 
 
 def _smoke(options: argparse.Namespace) -> int:
@@ -79,7 +79,7 @@ def _smoke(options: argparse.Namespace) -> int:
     check_gate_options(options)
     matrix = load_matrix(options.matrix or resource("examples/smoke.toml"))
     check_matrix(matrix, options.baseline, options.compare, options.metrics)
-    guest, pair = _qemu_options(options), key_pair(options)
+    guest, pair = qemu_options(options), key_pair(options)
     secure = options.secure_boot or bool(pair)
     history = smoke(matrix, options.output, guest, force=options.force, secure_boot=secure, pair=pair)
     faults = _faults(history)
