@@ -11,6 +11,7 @@ KINDS = {
     "Arrived": b"arrived",
     "Measured": b"measured",
     "Ended": b"ended",
+    "Profiled": b"profiled",
     "Reviewed": b"reviewed",
     "Stopped": b"stopped",
     "Launched": b"launched",
@@ -32,7 +33,7 @@ KEYS = {
     "Blob": "offset size crc32",
     "Workload": (
         "name timeout record_size memory scratch pack steps parameters metrics closed user cache packages "
-        "files_digest pack_digest results image"
+        "files_digest pack_digest results image keep keep_size profile profile_by perf"
     ),
     "Results": "format file metrics",
     "Container": "source digest id entry_point environment folder volumes uid gid groups tools",
@@ -60,9 +61,10 @@ KEYS = {
     ),
     "State": "status mode evidence vulnerable",
     "Measured": "result sensors log token",
-    "Result": "workload metrics error output digest notes",
+    "Result": "workload metrics error output digest notes kept",
     "Metric": "metric unit better values series control",
     "Ended": "status reason log time blameless fruitless token final skipped",
+    "Profiled": "workload error event period cpus by work seconds stacks time token",
     "Reviewed": "rounds at ended_by resting settled unsettled sums",
     "Stopped": "reason reset",
     "Launched": "token time",

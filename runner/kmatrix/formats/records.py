@@ -180,6 +180,28 @@ class Ended:
 
 
 @dataclass(frozen=True)
+class Profiled:
+    """One workload ran again, under perf. It follows `Ended`, so that no failure of it can cost the boot.
+
+    Each sample stands for a `period` of the `event` on one of the `cpus`. The workload has one part, with no
+    name, unless it names some. `work` is how much each part did in its `seconds`, and `by` are the metrics
+    that this was taken from. `stacks` is `packed`, with a line `PART;CALLER;FUNCTION SAMPLES` for each.
+    """
+
+    workload: str
+    error: str = ""
+    event: str = ""
+    period: int = 0
+    cpus: int = 0
+    by: tuple[str, ...] = ()
+    work: dict[str, float] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
+    stacks: str = ""
+    time: float = 0.0
+    token: str = ""
+
+
+@dataclass(frozen=True)
 class Reviewed:
     """What follows the first `rounds` rounds of a sweep with `until` or `budget`. `at` is its own offset.
 
@@ -237,6 +259,7 @@ Record = (
     | Arrived
     | Measured
     | Ended
+    | Profiled
     | Reviewed
     | Stopped
     | Launched

@@ -65,6 +65,7 @@ class MatrixFile(Strict):
     budget: str | float | None = Field(None, description='End within a time such as "8h", on a whole round.')
     workloads: list[str] = Field(["syscall"], max_length=200, description="What to run on each boot.")
     quick: bool = Field(False, description="Rehearsal sizes for every workload.")
+    profile: bool = Field(False, description="Run each workload again under perf, to show where time goes.")
     seed: int | None = Field(None, ge=0, lt=2**53, description="Shuffles the rounds. Default: by content.")
     hosts: list[str] = Field([], max_length=MAX_HOSTS, description="Names of machines that each run it all.")
     launcher: str | list[str] = Field(

@@ -30,6 +30,7 @@ LEFT_OUT = (
     "logs and error messages",
     "boot parameters other than those of built-in mitigations",
     "sysctls",
+    "profiles",
     "workloads' parameters, notes and packages",
     "commands and addresses in the names of metrics",
     "sources, builders and hashes of kernels and images",

@@ -17,6 +17,7 @@ from kmatrix.formats.records import (
     Facts,
     Launched,
     Measured,
+    Profiled,
     Record,
     Requeued,
     Reviewed,
@@ -40,7 +41,8 @@ class RecordedBoot:
 
     `host` is the name that the image was assigned, or else made from the machine's identity. A second
     machine in one journal never shares the first one's. `damaged` is whether some of its records are lost.
-    `reset` is why the sweep chose to pass through the firmware before it, if it did.
+    `reset` is why the sweep chose to pass through the firmware before it, if it did. Its results are
+    without their kept files, which only `collect` needs.
     """
 
     host: str
@@ -51,6 +53,7 @@ class RecordedBoot:
     ended: Ended | None = None
     damaged: bool = False
     reset: str = ""
+    profiles: tuple[Profiled, ...] = ()
 
     @property
     def status(self) -> Status:
@@ -221,6 +224,8 @@ def read_history(journal: Journal, *, in_use: bool = False) -> History:
             case Ended() if record.log and not record.reason:
                 recorded_boots = [_with_later_log(recorded, record) for recorded in recorded_boots]
                 continue
+            case Profiled() if recorded_boots and record.token == (last := recorded_boots[-1]).attempt.token:
+                recorded_boots[-1] = replace(last, profiles=(*last.profiles, record))
             case Reviewed():
                 review = record
             case Extended() | Requeued():
@@ -275,6 +280,7 @@ def _with(recorded: RecordedBoot, record: Arrived | Measured | Ended) -> Recorde
         case Arrived():
             return replace(recorded, arrived=record)
         case Measured():
+            record = replace(record, result=replace(record.result, kept={})) if record.result.kept else record
             return replace(recorded, measured=(*recorded.measured, record))
         case Ended():
             return replace(recorded, ended=record)

@@ -2,6 +2,7 @@
 
 from kmatrix.report import public
 from kmatrix.report.answers import Results
+from kmatrix.report.profiles import show
 from kmatrix.report.sections import active, not_counted, parts, setup, sweeps, tables
 from kmatrix.report.sections.decision import permanent
 from kmatrix.report.sections.decision.exposure import Exposures
@@ -34,6 +35,7 @@ def outline(results: Results, everything: bool, page: bool = False) -> list[Sect
         Section("What switching off exposes", list(exposures.section(told, roomy))),
         Section("To keep a variant", list(permanent.section(results, exposures.table, roomy))),
         Section(COMPARISONS, list(tables.comparisons(results, roomy)) if roomy or not costs else []),
+        Section(show.TITLE, list(show.section(results, everything, page))),
         Section("Not counted", list(not_counted.losses(samples, roomy, logs=page))),
     ]
     if roomy:

@@ -7,6 +7,7 @@ from kmatrix.formats.text import units
 from kmatrix.report.answers import Results, grouped
 from kmatrix.report.measures import resolution
 from kmatrix.report.narrowing import with_partners
+from kmatrix.report.profiles.show import failures
 from kmatrix.report.public import BUSY_UNITS, DOUBTFUL_NOTES
 from kmatrix.report.samples import SampledBoot, Samples
 from kmatrix.report.sections import figures
@@ -31,6 +32,7 @@ def warnings(results: Results) -> list[str]:
         *_parameters(results),
         *_workloads(samples),
         *_notes(samples),
+        *failures(samples),
         *_busy_units(samples),
     ]
     found += [*_statistics(results), *_values(results), *_control_cells(results), *_control_metrics(results)]

@@ -8,6 +8,7 @@ from kmatrix.formats.mitigations import State
 from kmatrix.formats.plan import Plan
 from kmatrix.formats.records import Facts
 from kmatrix.report.answers import Answer, Results
+from kmatrix.report.profiles import show
 from kmatrix.report.public import LEFT_OUT, PublicSamples
 from kmatrix.report.questions import Change, Cost, Pair
 from kmatrix.report.samples import SampledBoot, Samples
@@ -48,6 +49,7 @@ def json_text(results: Results) -> Iterator[str]:
             {"host": a.question.host, "baseline_host": a.question.baseline} | _judged(a, results)
             for a in results.hosts
         ),
+        "profiles": map(show.entry, show.compared(results)),
         "resets": _by_reason(resets.resets(samples.histories)),
         "via_launcher": _by_reason(resets.via_launcher(samples.histories)),
         "images": (

@@ -52,7 +52,7 @@ def start_sweep(
     for parts in workloads:
         for kernel in kernels.values():
             parts.check_kernel(kernel.release)
-    packed = [spec.workload for spec in matrix.workloads if planning.in_a_pack(spec)]
+    packed = [spec.workload for spec in matrix.workloads if planning.in_a_pack(spec) or spec.workload.profile]
     compression = compression_for({name: usable(k, k.options) for name, k in kernels.items()}, packed)
     show(found)
     if dry_run:
