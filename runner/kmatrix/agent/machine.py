@@ -5,7 +5,7 @@ from typing import NamedTuple, NoReturn, Protocol
 
 from kmatrix.agent.next_step import SweepLimits
 from kmatrix.formats.plan import Cell, Plan
-from kmatrix.formats.records import Facts, KexecCall, Measured
+from kmatrix.formats.records import Facts, KexecCall, Measured, Profiled
 from kmatrix.formats.workloads import Workload
 from kmatrix.linux.cpu.msr import Change
 
@@ -36,6 +36,9 @@ class KernelInHand(Protocol):
         """The kernel's messages since the last call."""
 
     def measure(self, plan: Plan, workload: Workload, disk: str) -> Measured: ...
+
+    def profile(self, plan: Plan, workload: Workload, disk: str, seconds: float) -> Profiled:
+        """Run it again under perf. `seconds` is what `measure` took."""
 
     def wake_cpus(self) -> None: ...
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import time
 from dataclasses import replace
 from typing import NoReturn
 
@@ -19,13 +20,14 @@ from kmatrix.formats.records import (
     Facts,
     KexecCall,
     Measured,
+    Profiled,
     Record,
     Started,
     Stopped,
 )
 from kmatrix.formats.splits import skipped_after
 from kmatrix.formats.text import words
-from kmatrix.formats.workloads import Workload
+from kmatrix.formats.workloads import NOT_KEPT, Workload
 from kmatrix.linux.errors import Refused, Stop, Untrusted
 from kmatrix.mitigations import evidence
 
@@ -145,7 +147,7 @@ class Sweep:
         self._record(Arrived(facts, states, tuple(problems), shorten(log, ARRIVAL_LOG)))
         verdict = f"UNVERIFIED: {'; '.join(problems)}" if problems else "verified"
         kernel.say(f"  {facts.release} is {verdict}")
-        worked = [self._measure(workload) for workload in plan.workloads]
+        worked = [(workload, took) for workload in plan.workloads if (took := self._measure(workload))]
         if disturbances := self._disturbances():
             kernel.say(f"  this boot does not count: {'; '.join(disturbances)}")
         reasons = [*problems, *disturbances]
@@ -153,10 +155,13 @@ class Sweep:
         skipped = (
             None if problems else skipped_after(plan, self.position.progress.skipped, attempt.cell, states)
         )
-        fruitless = bool(disturbances) or (bool(worked) and not any(worked))
+        fruitless = bool(disturbances) or (bool(plan.workloads) and not worked)
         self._record(replace(ended, fruitless=fruitless, skipped=skipped))
         if names := [plan.cells[at].variant for at in skipped or () if plan.cells[at].kernel == cell.kernel]:
             kernel.say(f"  skipping what would only repeat another variant here: {', '.join(names)}")
+        for workload, seconds in worked:
+            if workload.profile and not reasons:
+                self._profile(workload, seconds, attempt.token)
 
         self._review()
         # Waking CPUs can hang a kernel, so a sweep that is over ends without it.
@@ -201,23 +206,45 @@ class Sweep:
             return self.kernel.facts(self.plan)
         return facts
 
-    def _measure(self, workload: Workload) -> bool:
-        """Whether it worked. One that the deadline cuts off is not recorded, since it did nothing wrong."""
+    def _measure(self, workload: Workload) -> float:
+        """About how many seconds it took, or 0 if it failed. One that the deadline cuts off is not recorded,
+        since it did nothing wrong."""
         kernel, deadline = self.kernel, self.limits.deadline
         kernel.say(f"  running {workload.name}")
-        if deadline:
-            if (left := deadline - kernel.now()) <= 0:
-                raise Stop(DEADLINE)
-            # The clock is rounded to a tenth of a second.
-            workload = replace(workload, timeout=min(workload.timeout, left + 0.1))
-        measured = kernel.measure(self.plan, workload, self.disk.path)
+        if not (timeout := self._within_deadline(workload.timeout)):
+            raise Stop(DEADLINE)
+        began = time.monotonic()
+        measured = kernel.measure(self.plan, replace(workload, timeout=timeout), self.disk.path)
+        seconds = time.monotonic() - began
         self.disk.check()
         if (error := measured.result.error) and deadline and kernel.now() >= deadline:
             raise Stop(DEADLINE)
         self._record(measured)
         if error:
             kernel.say(f"  {workload.name} failed: {error}")
-        return not error
+        if lost := measured.result.notes.get(NOT_KEPT):
+            kernel.say(f"  {NOT_KEPT} of {workload.name}: {lost}")
+        return 0 if error else max(seconds, 0.001)
+
+    def _profile(self, workload: Workload, seconds: float, token: str) -> None:
+        """The boot has its outcome already, so even a kernel that hangs under perf loses only profiles."""
+        kernel = self.kernel
+        kernel.say(f"  profiling {workload.name}")
+        profile = Profiled(workload.name, DEADLINE)
+        if timeout := self._within_deadline(2 * workload.timeout):
+            profile = kernel.profile(self.plan, replace(workload, timeout=timeout), self.disk.path, seconds)
+        self.disk.check()
+        self._record(replace(profile, time=kernel.now(), token=token))
+        if profile.error:
+            kernel.say(f"  no profile of {workload.name}: {profile.error}")
+
+    def _within_deadline(self, timeout: float) -> float:
+        """0 once it has passed."""
+        if not self.limits.deadline:
+            return timeout
+        left = self.limits.deadline - self.kernel.now()
+        # The clock is rounded to a tenth of a second.
+        return min(timeout, left + 0.1) if left > 0 else 0
 
     def _review(self) -> None:
         """After each round of a sweep that may end itself. A power cut leaves it to the launcher."""

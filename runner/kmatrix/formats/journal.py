@@ -12,7 +12,7 @@ from kmatrix.formats import codec, names
 from kmatrix.formats.plan import Plan
 from kmatrix.formats.progress import Position, fits
 from kmatrix.formats.records import Attempt, Record
-from kmatrix.formats.workloads import Workload
+from kmatrix.formats.workloads import PROFILE_SIZE, Workload
 
 VERSION = 1
 SECTOR, MEGABYTE = 512, 1 << 20
@@ -240,7 +240,10 @@ def shorten(log: str, limit: int) -> str:
 
 def boot_size(workloads: Iterable[Workload]) -> int:
     """An ample allowance in bytes, with every log at its limit."""
-    results = sum(blocks(workload.record_size + LATER_LOG) + BLOCK for workload in workloads)
+    results = sum(
+        blocks(each.record_size + each.kept_size + LATER_LOG) + BLOCK + PROFILE_SIZE * each.profile
+        for each in workloads
+    )
     return blocks(ARRIVAL_LOG) + results + 10 * BLOCK
 
 

@@ -10,6 +10,7 @@ from kmatrix.formats.records import (
     Attempt,
     Ended,
     Extended,
+    Profiled,
     Progress,
     Record,
     Requeued,
@@ -177,6 +178,9 @@ class Position:
                 progress, pending = replace(progress, between=between, clock=record.time), record
             case Ended() if pending and record.token in ("", pending.token):
                 progress, pending = self._ended(pending, record), None
+            case Profiled() if progress.clock:
+                between = round(progress.between + max(0.0, record.time - progress.clock), 1)
+                progress = replace(progress, between=between, clock=record.time)
             case Started():
                 progress = replace(progress, idle_starts=progress.idle_starts + 1)
             case Stopped():

@@ -11,6 +11,12 @@ WALL = "wall"
 LONGEST_NAME = 128
 FILES = "/workloads"
 WORK = "/tmp/work"
+# For one workload on one boot. Sizes are bytes as they are stored.
+MOST_KEPT_FILES, LONGEST_KEPT_NAME = 500, 400
+LARGEST_KEEP_MB = 64
+PROFILE_SIZE = 256 * 1024
+# The result's note on what `keep` asked for and did not get.
+NOT_KEPT = "not kept"
 
 
 @dataclass(frozen=True)
@@ -78,6 +84,9 @@ class Workload:
     `metrics` have to appear; with `closed`, no others are kept. `packages` are the versions in its pack.
     The two digests tell whether two images mean the same by one name: of its own files, and of all that
     its pack was made of. With `image`, the pack is a container image.
+
+    Up to `keep_size` bytes of the files that match `keep` are stored. With `profile` it runs a second time
+    under `perf`, which is a pack. `profile_by` names the metric that tells how much work that did.
     """
 
     name: str
@@ -97,12 +106,23 @@ class Workload:
     pack_digest: str = ""
     results: Results | None = None
     image: Container | None = None
+    keep: tuple[str, ...] = ()
+    keep_size: int = 0
+    profile: bool = False
+    profile_by: str = ""
+    perf: Blob | None = None
 
     @property
     def allowance(self) -> float:
         """The seconds that it may take with all that surrounds its steps. Even a slow stick reads 5 MB a
-        second of a pack, and writes 1 MB of the scratch area."""
-        return self.timeout + self.scratch / 1e6 + sum(pack.size for pack in self.packs) / 5e6
+        second of a pack, and writes 1 MB. A profile has twice the time, and its samples have to be read."""
+        once = self.timeout + (self.scratch + self.kept_size) / 1e6 + sum(p.size for p in self.packs) / 5e6
+        return 3 * once + 600 if self.profile else once
+
+    @property
+    def kept_size(self) -> int:
+        """The most that its kept files take in the journal, with their names."""
+        return self.keep_size * 7 // 5 + MOST_KEPT_FILES * (LONGEST_KEPT_NAME + 40) if self.keep else 0
 
     @property
     def packs(self) -> tuple[Blob, ...]:
@@ -126,7 +146,10 @@ class Metric:
 
 @dataclass(frozen=True)
 class Result:
-    """`error` is empty when the workload ran well. `digest` is set where its output is deterministic."""
+    """`error` is empty when the workload ran well. `digest` is set where its output is deterministic.
+
+    `kept` has the workload's own files by name, as `packed` gives them.
+    """
 
     workload: str
     metrics: tuple[Metric, ...] = ()
@@ -134,3 +157,4 @@ class Result:
     output: str = ""
     digest: str = ""
     notes: dict[str, str] = field(default_factory=dict)
+    kept: dict[str, str] = field(default_factory=dict)

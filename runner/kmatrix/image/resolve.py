@@ -62,7 +62,7 @@ def resolve(
     if rootfs:
         for parts in workloads:
             check_programs(parts, rootfs)
-    packed = [parts.workload for parts in workloads if parts.root]
+    packed = [parts.workload for parts in workloads if parts.root or parts.perf]
     specs = dict.fromkeys(cell.kernel for cell in matrix.cells if cell.kernel.ready_made and matrix.builds)
     binaries = _check_kernels({spec.name: ready_made(spec) for spec in specs}, workloads)
     compression_for(binaries, packed)

@@ -116,7 +116,8 @@ def compression_for(configs: Mapping[str, Config], packed: Sequence[Workload]) -
             missing := [f"CONFIG_{option}" for option in needed if config.get(option, "n") == "n"]
         ):
             raise BadInput(
-                f"the workload {workload.name} cannot run on {name}, which lacks {', '.join(missing)}",
+                f"the workload {workload.name} cannot {'be profiled' if workload.profile else 'run'} on "
+                f"{name}, which lacks {', '.join(missing)}",
                 "Add that to the kernel's kconfig or its modules, or leave out that kernel or this workload.",
             )
     readable = {name: _readable(config) for name, config in configs.items()}

@@ -8,7 +8,7 @@ from pathlib import Path
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.workloads import Workload
 from kmatrix.host.errors import BadInput, blame
-from kmatrix.packs import own_files, pack, tree
+from kmatrix.packs import own_files, pack, perf, tree
 from kmatrix.packs.images import pack as images
 from kmatrix.packs.images import tools
 from kmatrix.packs.owners import Owners
@@ -24,7 +24,8 @@ class Parts:
 
     `files` is None if there are none, or `root` has them. `oldest` is the oldest kernel that it runs on,
     and what sets that. `owners` are the owners and modes in the pack that the folder does not show.
-    `tools` is the content of the second pack that a container image gets.
+    `tools` is the content of the second pack that a container image gets, and `perf` that of the pack for
+    a profile.
     """
 
     workload: Workload
@@ -33,10 +34,13 @@ class Parts:
     oldest: tuple[tuple[int, ...], str]
     owners: Owners = field(default_factory=dict)
     tools: Path | None = None
+    perf: Path | None = None
 
     def stored(self, compression: str, store: Callable[[Path], Blob]) -> Workload:
         """The workload, with the places that `store` gives to its packs."""
         workload = self.workload
+        if self.perf:
+            workload = replace(workload, perf=store(images.squashed(self.perf, "perf", compression)))
         if not self.root:
             return workload
         if not (workload.image and self.tools):
@@ -57,6 +61,10 @@ class Parts:
 
 def gather(spec: WorkloadSpec, *, loose: bool = False) -> Parts:
     """A `loose` workload gets no pack, because it runs on a system that has a disk and all else."""
+    return replace(_own_parts(spec, loose), perf=perf.build() if spec.workload.profile else None)
+
+
+def _own_parts(spec: WorkloadSpec, loose: bool) -> Parts:
     table = spec.table
     packaged = not (spec.image or loose) and (table.debian or table.python or spec.workload.scratch)
     for name in table.unpack:

@@ -24,7 +24,7 @@ from kmatrix.plan.keys import MachineTable, MatrixFile, VariantTable
 from kmatrix.plan.model import Matrix, MatrixCell
 from kmatrix.plan.table import MitigationTable, load_table
 from kmatrix.plan.variants import read_variants
-from kmatrix.plan.workloads import WorkloadSpec, WorkloadTable, is_a_tools_name, workload_specs
+from kmatrix.plan.workloads import WorkloadSpec, WorkloadTable, is_a_tools_name, profiled, workload_specs
 
 _NAMED_TABLES: dict[str, type[BaseModel]] = {
     "kernels": KernelTable,
@@ -79,7 +79,7 @@ def _matrix(path: Path, text: str) -> Matrix:
         launcher=_launcher(file.launcher, kernels, folder),
         cells=tuple(cells),
         builds=tuple({id(cell.build): cell.build for cell in cells if cell.build}.values()),
-        workloads=workloads,
+        workloads=profiled(workloads) if file.profile else workloads,
         analysis=analysis,
         settings=_settings(file.machine or MachineTable()),
         table=table,
@@ -118,12 +118,12 @@ def _storable(text: str, file: MatrixFile, kernels: Mapping[str, KernelSpec]) ->
 
 
 def _seed(file: MatrixFile, kernels: Mapping[str, KernelSpec]) -> int:
-    """The same for two files that differ only in title, comments, spacing or line endings.
+    """The same for two files that differ only in title, profile, comments, spacing or line endings.
 
     It is published, so credentials stay out of it: guesses could be tested against it.
     """
-    content = json.dumps(file.model_dump(exclude_unset=True, exclude={"title"}), sort_keys=True, default=str)
-    content = _storable(content, file, kernels)
+    keys = file.model_dump(exclude_unset=True, exclude={"title", "profile"})
+    content = _storable(json.dumps(keys, sort_keys=True, default=str), file, kernels)
     return int.from_bytes(hashlib.sha256(content.encode()).digest()[:4])
 
 

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from kmatrix.host.console import warn
 from kmatrix.host.errors import BadInput, blame
 from kmatrix.plan import document, spellings
 from kmatrix.plan.workloads import MANIFEST, WorkloadSpec, WorkloadTable, built_in, workload_specs
@@ -24,6 +25,8 @@ def single_workload(
             content = document.parse(document.read_text(matrix))
         tables = spellings.undot(content.get("workload", {}), WorkloadTable.model_fields)
         folder, quick = matrix.absolute().parent, quick or content.get("quick") is True
+        if content.get("profile") is True:
+            warn("try makes no profile: that takes a sweep, with two cells to compare")
         keys = tables.get(word, {}) if isinstance(tables, dict) else {}
     elif word not in built_in() and ("/" in word or Path(word).exists()):
         home = Path(word).resolve()

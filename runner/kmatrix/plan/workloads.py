@@ -7,13 +7,23 @@ import operator
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from pydantic import Field
 
-from kmatrix.formats.workloads import LONGEST_NAME, WALL, Better, Declared, Results, Steps, Tool, Workload
+from kmatrix.formats.workloads import (
+    LARGEST_KEEP_MB,
+    LONGEST_NAME,
+    WALL,
+    Better,
+    Declared,
+    Results,
+    Steps,
+    Tool,
+    Workload,
+)
 from kmatrix.host.console import warn
 from kmatrix.host.errors import BadInput, blame, suggest
 from kmatrix.host.files import resource
@@ -31,6 +41,7 @@ _RANGES = {
     "memory_mb": (0, 1e8),
     "space_mb": (0, 1e7),
     "record_kb": (16, 4096),
+    "keep_mb": (0.001, LARGEST_KEEP_MB),
 }
 
 
@@ -88,6 +99,9 @@ class WorkloadTable(Strict):
     memory_mb: Formula = Field(0, description="The memory that its processes need.")
     space_mb: Formula = Field(0, description="The room that its working folder needs.")
     record_kb: Formula = Field(64, description="Room for one boot's result in the journal.")
+    keep: list[str] = Field([], max_length=100, description="Its files that collect brings back, as *.log.")
+    keep_mb: Formula = Field(1, description="Room for those files, on each boot.")
+    profile_by: str = Field("", description="The metric that tells how fast its work went, for a profile.")
     oldest_kernel: str = Field("", description="The oldest kernel version that it runs on, such as 5.1.")
     program: str = Field("", description="Compile the C files into a static program of this name.")
     files: list[str] = Field([], description="Further files and folders to put in $KMATRIX_FILES.")
@@ -140,6 +154,11 @@ def workload_specs(
         if name not in names:
             warn(f"[workload.{name}] will not run, because workloads does not list it")
     return tuple(specs[name] for name in names)
+
+
+def profiled(specs: Sequence[WorkloadSpec]) -> tuple[WorkloadSpec, ...]:
+    """As with `profile = true`."""
+    return tuple(replace(spec, workload=replace(spec.workload, profile=True)) for spec in specs)
 
 
 def _spec(name: str, own: WorkloadTable, folder: Path, quick: bool) -> WorkloadSpec:
@@ -241,6 +260,8 @@ def _check(where: str, table: WorkloadTable, files: Sequence[Path]) -> None:
     if table.results and (file := table.results.file) and re.search(r"[\0$]|^-$|^/dev/std|/$", file):
         hint = "Give a file's path as it is, with no variable. Leave it out to read standard output."
         raise BadInput(f"{where}.results.file cannot be {document.shown(file)}", hint)
+    for pattern in table.keep:
+        _check_kept(f"{where}.keep", pattern)
     if table.cache == "cold" and table.storage != "disk":
         raise BadInput(f"{where}.cache: files in memory cannot be cold", 'Add storage = "disk".')
     if table.oldest_kernel and not re.fullmatch(r"\d{1,3}(\.\d{1,4}){0,2}", table.oldest_kernel):
@@ -253,6 +274,19 @@ def _check(where: str, table: WorkloadTable, files: Sequence[Path]) -> None:
     names = [path.name for path in files]
     if twice := next((name for name in names if names.count(name) > 1), None):
         raise BadInput(f"{where}.files: two files are called {twice}", "They all go into one folder.")
+
+
+def _check_kept(where: str, pattern: str) -> None:
+    if not pattern.strip("/ ") or ".." in pattern.split("/") or re.search(r"^~|\$[\w{]|\{.*,.*\}", pattern):
+        hint = (
+            "Give a path in the working folder or from /, with *, ? and ** but no .., ~, variable or braces."
+        )
+        raise BadInput(f"{where} cannot hold {document.shown(pattern)}", hint)
+    if re.match(r"/+(proc|sys|dev(?!/shm))(/|$)", pattern):
+        hint = "Copy what you need of it to the working folder, in after or teardown."
+        raise BadInput(
+            f"{where}: {document.shown(pattern)} is the kernel's, and no file of the workload", hint
+        )
 
 
 def _metrics(where: str, table: WorkloadTable) -> dict[str, Declared]:
@@ -294,14 +328,19 @@ def _workload(name: str, table: WorkloadTable) -> Workload:
             raise BadInput(f"{where}.{key}: {error}", "Write a plain number, with no unit.") from None
         if not low <= numbers[key] <= high:
             raise BadInput(f"{where}.{key} is {numbers[key]:g}", f"It can be from {low:g} to {high:,.0f}.")
-    on_disk = table.storage == "disk"
+    on_disk, metrics = table.storage == "disk", _metrics(where, table)
+    if table.profile_by not in ("", WALL, *metrics) and not table.results and (table.metric or table.metrics):
+        hint = suggest(table.profile_by, [WALL, *metrics])
+        raise BadInput(f"{where}.profile_by: there is no metric {document.shown(table.profile_by)}", hint)
+    keep_mb = numbers["keep_mb"] if table.keep else 0
     # ext4's journal, inode tables and reserve take their share of the scratch area.
     scratch = (numbers["space_mb"] or _DEFAULT_SPACE_MB) * 1.25 + 64 if on_disk else 0
     return Workload(
         name=name,
         timeout=numbers["timeout"],
         record_size=int(numbers["record_kb"] * 1024),
-        memory=int((numbers["memory_mb"] + (0 if on_disk else numbers["space_mb"])) * 1e6),
+        # On their way into the journal, kept files are in memory in several forms.
+        memory=int((numbers["memory_mb"] + 6 * keep_mb + (0 if on_disk else numbers["space_mb"])) * 1e6),
         scratch=math.ceil(scratch * 1e6 / 2**20) * 2**20,
         steps=Steps(
             command=(table.command,) if isinstance(table.command, str) else tuple(table.command),
@@ -312,11 +351,14 @@ def _workload(name: str, table: WorkloadTable) -> Workload:
         parameters={
             k: str(v).lower() if isinstance(v, bool) else str(v) for k, v in table.parameters.items()
         },
-        metrics=_metrics(where, table),
+        metrics=metrics,
         closed=bool(table.metrics),
         user=table.user,
         cache=table.cache,
         results=Results(tool.format, tool.file, tuple(table.metrics)) if (tool := table.results) else None,
+        keep=tuple(table.keep),
+        keep_size=int(keep_mb * 1e6),
+        profile_by=table.profile_by,
     )
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import itertools
-import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from kmatrix.formats.text import secrets
 from kmatrix.host import cache, files
 from kmatrix.host.console import warn
 from kmatrix.host.errors import BadInput, Failure
-from kmatrix.results import durations
+from kmatrix.results import durations, kept
 from kmatrix.results.copies import end_of
 from kmatrix.results.history import History, read_history
 from kmatrix.results.opening import COLLECTED_JOURNAL, in_use, open_source
@@ -46,10 +45,11 @@ def collect(source: Path, folder: Path) -> History:
             receipt.write_bytes(bytes(folder.absolute()))
     with target.open("rb") as file:
         try:
-            history = read_history(Journal(file.fileno(), thorough=True), in_use=running)
+            history = read_history(journal := Journal(file.fileno(), thorough=True), in_use=running)
         except Unreadable as error:
             hint = "Its records are plain JSON, as docs/formats.md describes."
             raise Failure(f"the journal is copied to {target}, but cannot be read: {error}", hint) from None
+        kept.write_out(journal, history, folder)
     durations.remember_sweep(history)
     (folder / _LOGS).mkdir(exist_ok=True)
     mask = secrets.masker(history.plan)
@@ -73,12 +73,13 @@ def _texts(history: History) -> dict[str, str]:
     """The files that go beside the journal, by name."""
     texts = {_MATRIX: history.plan.matrix}
     for number, recorded in enumerate(history.recorded_boots, 1):
-        name = re.sub(r"[^\w.+=-]", "_", f"{number:04}-{recorded.cell.kernel}-{recorded.cell.variant}")
         results = (measured.result for measured in recorded.measured)
         outputs = (f"--- {r.workload}: {r.error or 'ok'}\n{r.output}\n" for r in results)
         outcome = f"{recorded.status} {recorded.reason}".strip()
         heading = f"{recorded.cell.name}, round {recorded.attempt.round + 1}: {outcome}"
-        texts[f"{_LOGS}/{name[:200]}.log"] = "".join([heading, "\n", recorded.log, *outputs])
+        texts[f"{_LOGS}/{kept.boot_name(number, recorded)}.log"] = "".join(
+            [heading, "\n", recorded.log, *outputs]
+        )
     return texts
 
 

@@ -6,6 +6,7 @@
 #include "suite.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -70,8 +71,11 @@ static void measure(const struct metric *metric, int samples, int64_t target)
 	static double values[MOST_SAMPLES];
 	current = metric->name;
 	long count = calibrate(metric, target);
+	int64_t start = now();
 	for (int i = 0; i < samples; i++)
 		values[i] = (double)metric->run(count, metric->size) / count;
+	/* A faster kernel does more in that time, which a profile has to know. */
+	printf("@work %s %ld %" PRId64 " %" PRId64 "\n", metric->name, samples * count, start, now());
 	for (int i = 0; i < samples; i++)
 		printf("@metric %s %.6g\n", metric->name, values[i]);
 }

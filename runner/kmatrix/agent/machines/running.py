@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from kmatrix.agent import registers
-from kmatrix.agent.workloads.run import Place, run_workload
+from kmatrix.agent.workloads.run import PERF, Place, in_a_child, run_workload
 from kmatrix.formats.journal import LATER_LOG, shorten
 from kmatrix.formats.plan import Cell, Plan, Settings
-from kmatrix.formats.records import Facts, Measured
+from kmatrix.formats.records import Facts, Measured, Profiled
 from kmatrix.formats.workloads import Result, Workload
 from kmatrix.linux import drivers, facts, kernel_log, kexec, libc, programs, sysfs, tuning
 from kmatrix.linux.cpu import msr, sensors
@@ -108,6 +108,25 @@ class RunningKernel:
         elif changed:
             result = replace(result, notes=result.notes | {"restored": f"it had changed {_some(changed)}"})
         return Measured(result, readings, shorten(self.log(), LATER_LOG))
+
+    def profile(self, plan: Plan, workload: Workload, disk: str, seconds: float) -> Profiled:
+        from kmatrix.agent.workloads.profile.second_pass import profile
+
+        left = self._tunables.put_back()[1] if self._tunables else []
+        if left:
+            return Profiled(workload.name, f"a workload changed {_some(left)}, which cannot be put back")
+        self.watchdog.allow(workload.allowance)
+        place = Place(disk, plan.scratch, self.settings.pin)
+        with kernel_log.silence():
+            made = profile(
+                workload,
+                seconds,
+                disk,
+                PERF,
+                lambda again, sampler: in_a_child(again, lambda: run_workload(again, place, sampler)),
+            )
+        self.watchdog.allow(0)
+        return made
 
     def wake_cpus(self) -> None:
         tuning.wake_cpus()

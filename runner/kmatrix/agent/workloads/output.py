@@ -21,9 +21,11 @@ _LONGEST_LINE = 1 << 20
 _MOST_VALUES = 1_000_000
 _MOST_METRICS = 1000
 _MOST_NOTES = 20
+MOST_WORK_LINES = 100_000
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
 _COLOUR = re.compile(r"\x1b\[[\d;?]*[@-~]")
-_TAG = re.compile(r"@(?:metric|series|digest|note)(?!\S)")
+_WORK = r"(?:\d{1,20}(?:\.\d+)?|\w[\w.+-]{0,63}(?: +\d{1,20}){3})"
+_TAG = re.compile(rf"@(?:metric|series|digest|note|work(?= +{_WORK}\s*$))(?!\S)")
 # What may stand before a tag that is only being quoted, as by `set -x` or by make.
 _QUOTING = re.compile(r"""^\++ |\b(?:echo|print)|["'`#*] *$""")
 
@@ -36,6 +38,7 @@ class Output:
         self.counting = False
         self.problem = ""
         self.notes: dict[str, str] = {}
+        self.work: list[str] = []
         self._declared = dict(workload.metrics)
         self._patterns = {n: re.compile(m.pattern) for n, m in workload.metrics.items() if m.pattern}
         if self._patterns:
@@ -174,6 +177,9 @@ class Output:
             case ["@digest", _, *_]:
                 if self.counting:
                     self._digest = hashlib.sha256(" ".join([self._digest, *words]).encode()).hexdigest()[:16]
+            case ["@work", *rest]:
+                if self.counting and len(self.work) <= MOST_WORK_LINES:
+                    self.work.append(" ".join(rest))
             case ["@note", key, *text] if _NAME.fullmatch(key):
                 if key in self.notes or len(self.notes) < _MOST_NOTES:
                     self.notes[key] = " ".join(text)[:200]

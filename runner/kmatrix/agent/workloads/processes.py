@@ -40,6 +40,7 @@ class Processes:
     """All steps print to the same pipes, so that a server from the set-up keeps a reader.
 
     `enter` runs in each step's shell before it starts. `sink` gets 0 with standard output, 1 with errors.
+    `started` is when the last script began, on the monotonic clock.
     """
 
     def __init__(
@@ -59,7 +60,7 @@ class Processes:
                 fcntl.fcntl(writer, fcntl.F_SETPIPE_SZ, _PIPE_SIZE)
         self._shells: dict[int, subprocess.Popen[bytes]] = {}
         self._earlier: set[int] = set()
-        self._started = 0.0
+        self.started = 0.0
         self._ends: list[_End] = []
         self._reaped: list[_End] = []
         self._news, self._tell = os.pipe()
@@ -94,13 +95,13 @@ class Processes:
 
         listen_until(lambda: self._failures.shells > shells)
         assert child.stdin
-        self._started = time.monotonic()
+        self.started = time.monotonic()
         child.stdin.close()
         listen_until(lambda: self._failures.found)
         self._listen(0)
         for end in self._ends:
             if end.process.pid == child.pid:
-                return end.status, end.time - self._started
+                return end.status, end.time - self.started
         with contextlib.suppress(ProcessLookupError):
             os.killpg(child.pid, signal.SIGKILL)
         return None, 0.0
@@ -116,7 +117,7 @@ class Processes:
             if (not left and ends == len(self._ends)) or time.monotonic() > deadline:
                 break
         times = [e.time for e in self._ends if self._is_new(e.process) and not _only_keeps_time(e.process)]
-        return left, max(times) - self._started
+        return left, max(times) - self.started
 
     def wait_until_idle(self, deadline: float) -> None:
         while time.monotonic() < deadline and any(process.state in "RDZ" for process in _descendants()):

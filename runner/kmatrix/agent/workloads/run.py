@@ -4,15 +4,18 @@ import contextlib
 import functools
 import os
 import subprocess
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, NoReturn
 
 from kmatrix.agent.workloads import system, traces
-from kmatrix.agent.workloads.steps import Surroundings, WorkloadFailed, memory_shortage, run_steps
+from kmatrix.agent.workloads.steps import Sampler, Surroundings, WorkloadFailed, memory_shortage, run_steps
+from kmatrix.formats import codec
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.workloads import FILES, WORK, Result, Workload
 from kmatrix.linux import libc, programs, sysfs
 from kmatrix.linux.block import devices
 
+PERF = f"{system.PRIVATE}/perf"
 _PACK = f"{system.PRIVATE}/pack"
 _SCRATCH = f"{system.PRIVATE}/scratch"
 # One tmpfs holds both the root and /dev/shm, so that one limit bounds the two together.
@@ -40,15 +43,48 @@ class Place(NamedTuple):
     shared: bool = False
 
 
-def run_workload(workload: Workload, place: Place) -> Result:
+def run_workload(workload: Workload, place: Place, sampler: Sampler | None = None) -> Result:
     """Never raises for a fault of the workload: the result's `error` tells of it."""
     if shortage := memory_shortage(workload):
         return Result(workload.name, error=shortage)
     try:
         with contextlib.ExitStack() as undo:
-            return run_steps(workload, _surroundings(workload, place, undo))
+            return run_steps(workload, _surroundings(workload, place, undo), sampler)
     except (WorkloadFailed, OSError, subprocess.SubprocessError) as error:
-        return Result(workload.name, error=f"its place could not be made ready: {error}"[:1000])
+        return _unready(workload, error)
+
+
+def in_a_child(workload: Workload, run: Callable[[], Result]) -> Result:
+    """What `run` gives in a process of its own. Raises OSError if that dies."""
+    reader, writer = os.pipe()
+    if not (child := os.fork()):
+        _as_child(workload, run, writer)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        answer = pipe.read()
+    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
+        raise OSError(f"the process that ran {workload.name} ended with status {status}")
+    return codec.decode(Result, answer)
+
+
+def _as_child(workload: Workload, run: Callable[[], Result], writer: int) -> NoReturn:
+    try:
+        try:
+            result = run()
+        except (OSError, subprocess.SubprocessError) as error:
+            result = _unready(workload, error)
+        with open(writer, "wb") as pipe:
+            pipe.write(codec.encode(result))
+    except BaseException:
+        import traceback
+
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def _unready(workload: Workload, error: Exception) -> Result:
+    return Result(workload.name, error=f"its place could not be made ready: {error}"[:1000])
 
 
 _is_whole = functools.cache(devices.is_whole)
@@ -113,6 +149,14 @@ def settle(workload: Workload) -> None:
     if workload.cache == "cold":
         with open("/proc/sys/vm/drop_caches", "w") as file:
             file.write("3")
+
+
+def mount_pack(undo: contextlib.ExitStack, disk: str, pack: Blob, target: str) -> None:
+    """For one that is no workload's."""
+    if not _is_whole(disk, pack):
+        raise OSError("its pack is damaged in the image. Build the image again, or write it again")
+    device, _ = undo.enter_context(devices.loop(disk, pack, writable=False))
+    _mount(undo, device, target, "squashfs", libc.MS_RDONLY)
 
 
 def _mount(

@@ -1,14 +1,15 @@
 """A workload's steps, in order. A sweep and `kmatrix try` differ only in their `Surroundings`."""
 
+import functools
 import os
 import re
 import resource
 import signal
 import subprocess
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Protocol
 
 from kmatrix.agent.workloads import system
 from kmatrix.agent.workloads.failures import Failures
@@ -50,6 +51,18 @@ class Surroundings:
     notes: dict[str, str] = field(default_factory=dict)
     shell: tuple[str, ...] = ("/bin/sh",)
     environment: dict[str, str] = field(default_factory=dict)
+
+
+class Sampler(Protocol):
+    """What watches the commands that count, in a pass that is profiled."""
+
+    def start(self) -> None: ...
+
+    def stop(self, began: float, seconds: float) -> None:
+        """The command ran for that time, on the monotonic clock."""
+
+    def tell(self, work: Sequence[str]) -> None:
+        """What the workload printed after each @work."""
 
 
 def _counter(file: str, name: str) -> int | None:
@@ -199,7 +212,16 @@ class _Run:
             raise WorkloadFailed(f"its {name} step was killed by {signal.Signals(number).name}")
         raise WorkloadFailed(f"its {name} step failed with status {status}")
 
-    def measure(self) -> None:
+    def _command(self, script: str, sampler: Sampler | None) -> float:
+        self.surroundings.settle()
+        if sampler:
+            sampler.start()
+        seconds = self.step("command", script)
+        if sampler:
+            sampler.stop(self.processes.started, seconds)
+        return seconds
+
+    def measure(self, sampler: Sampler | None) -> None:
         steps = self.workload.steps
         self.step("setup", steps.setup)
         prepared = time.monotonic()
@@ -213,10 +235,7 @@ class _Run:
             self.output.counting = run >= steps.warmup
             if self.tool:
                 self.tool.begin()
-            seconds = 0.0
-            for command in steps.command:
-                self.surroundings.settle()
-                seconds += self.step("command", command)
+            seconds = sum(self._command(c, sampler if self.output.counting else None) for c in steps.command)
             self.output.add(WALL, str(seconds))
             if self.tool:
                 self.tool.look()
@@ -239,7 +258,7 @@ class _Run:
         self.step("teardown", self.workload.steps.teardown)
 
 
-def run_steps(workload: Workload, surroundings: Surroundings) -> Result:
+def run_steps(workload: Workload, surroundings: Surroundings, sampler: Sampler | None = None) -> Result:
     """Whatever the workload does, none of its processes outlives this."""
     cpus = sorted(os.sched_getaffinity(0))
     if surroundings.pin:
@@ -252,7 +271,7 @@ def run_steps(workload: Workload, surroundings: Surroundings) -> Result:
     run = _Run(workload, surroundings, cpus)
     errors = []
     try:
-        for part in (run.measure, run.tear_down):
+        for part in (functools.partial(run.measure, sampler), run.tear_down):
             try:
                 part()
             except WorkloadFailed as stop:
@@ -276,4 +295,12 @@ def run_steps(workload: Workload, surroundings: Surroundings) -> Result:
         notes["leftovers"] = f"killed {found} that it left running"
     if immortal:
         errors.append(f"{immortal} of its processes could not be killed")
-    return run.output.result(errors[0] if errors else "")
+    if sampler:
+        sampler.tell(run.output.work)
+    kept: dict[str, str] = {}
+    if workload.keep:
+        from kmatrix.agent.workloads import keep
+
+        kept, told = keep.gather(workload, surroundings.root.rstrip("/"), surroundings.work)
+        notes |= told
+    return replace(run.output.result(errors[0] if errors else ""), kept=kept)

@@ -63,7 +63,10 @@ class Mask:
         if ended:
             ended = replace(ended, reason=self.text(ended.reason), log=self.text(ended.log))
         measured = tuple(map(self._measured, recorded.measured))
-        return replace(recorded, cell=cell, arrived=arrived, measured=measured, ended=ended)
+        profiles = tuple(replace(profile, error=self.text(profile.error)) for profile in recorded.profiles)
+        return replace(
+            recorded, cell=cell, arrived=arrived, measured=measured, ended=ended, profiles=profiles
+        )
 
     def _measured(self, part: Measured) -> Measured:
         """A report shows the output only of a workload that failed."""

@@ -7,6 +7,7 @@ import jinja2
 from kmatrix import __version__
 from kmatrix.host.console import printable
 from kmatrix.report.answers import Results
+from kmatrix.report.profiles import flames, show
 from kmatrix.report.sections import outline, sweeps
 from kmatrix.report.sections.document import Paragraph, Section
 from kmatrix.report.wording import listed
@@ -50,6 +51,11 @@ def html_page(results: Results, everything: bool) -> str:
         title=sweeps.title(results.samples) or "kmatrix report",
         sections=sections,
         figures=figures,
+        flames={
+            show.title(profile, results): (flames.svg(profile), flames.legend(profile))
+            for profile in show.shown(results, everything, page=True)
+        },
+        profiles=show.TITLE,
         version=__version__,
         folded=outline.COMPARISONS,
     )

@@ -15,7 +15,7 @@ from kmatrix.agent.machines.running import whole_facts
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.journal import LATER_LOG, shorten
 from kmatrix.formats.plan import Cell, Plan
-from kmatrix.formats.records import Facts, KexecCall, Measured
+from kmatrix.formats.records import Facts, KexecCall, Measured, Profiled
 from kmatrix.formats.text import words
 from kmatrix.formats.workloads import Workload
 from kmatrix.linux import drivers, facts, kernel_log, kexec, sysfs, tuning
@@ -120,6 +120,19 @@ class InstalledKernel:
             result, notes=result.notes | {key: text[:200] for key, text in notes.items() if text}
         )
         return Measured(result, readings, log)
+
+    def profile(self, plan: Plan, workload: Workload, disk: str, seconds: float) -> Profiled:
+        from kmatrix.agent.workloads.profile.second_pass import profile
+
+        private = self._state.private
+        with kernel_log.silence():
+            return profile(
+                workload,
+                seconds,
+                STORE,
+                f"{private}/perf",
+                lambda again, sampler: workloads.run(again, plan, private, sampler),
+            )
 
     def disturbances(self) -> list[str]:
         return list(self._noticed)

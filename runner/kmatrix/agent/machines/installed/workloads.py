@@ -3,14 +3,11 @@
 import contextlib
 import functools
 import os
-import subprocess
-from typing import NoReturn
 
 from kmatrix.agent.machines.installed.state import STORE
 from kmatrix.agent.workloads import system, traces
-from kmatrix.agent.workloads.run import Place, run_workload, settle
-from kmatrix.agent.workloads.steps import Surroundings, memory_shortage, run_steps
-from kmatrix.formats import codec
+from kmatrix.agent.workloads.run import Place, in_a_child, run_workload, settle
+from kmatrix.agent.workloads.steps import Sampler, Surroundings, memory_shortage, run_steps
 from kmatrix.formats.plan import Plan
 from kmatrix.formats.workloads import FILES, Result, Workload
 from kmatrix.linux import libc, programs, sysfs
@@ -24,33 +21,10 @@ def files_of(private: str, workload: Workload) -> str:
     return f"{private}/files/{workload.name}"
 
 
-def run(workload: Workload, plan: Plan, private: str) -> Result:
+def run(workload: Workload, plan: Plan, private: str, sampler: Sampler | None = None) -> Result:
     """In a process of its own, which takes its namespaces with it when it ends."""
-    reader, writer = os.pipe()
-    if not (child := os.fork()):
-        _as_child(workload, plan, private, writer)
-    os.close(writer)
-    with open(reader, "rb") as pipe:
-        answer = pipe.read()
-    if status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]):
-        raise OSError(f"the process that ran {workload.name} ended with status {status}")
-    return codec.decode(Result, answer)
-
-
-def _as_child(workload: Workload, plan: Plan, private: str, writer: int) -> NoReturn:
-    try:
-        try:
-            result = (_in_its_pack if workload.pack else _on_the_system)(workload, plan, private)
-        except (OSError, subprocess.SubprocessError) as error:
-            result = Result(workload.name, error=f"its place could not be made ready: {error}"[:1000])
-        with open(writer, "wb") as pipe:
-            pipe.write(codec.encode(result))
-    except BaseException:
-        import traceback
-
-        traceback.print_exc()
-        os._exit(1)
-    os._exit(0)
+    place = _in_its_pack if workload.pack else _on_the_system
+    return in_a_child(workload, lambda: place(workload, plan, private, sampler))
 
 
 def remove(folder: str) -> None:
@@ -65,7 +39,7 @@ def remove(folder: str) -> None:
         raise OSError(complaint)
 
 
-def _on_the_system(workload: Workload, plan: Plan, private: str) -> Result:
+def _on_the_system(workload: Workload, plan: Plan, private: str, sampler: Sampler | None) -> Result:
     if shortage := memory_shortage(workload):
         return Result(workload.name, error=shortage)
     work, user = f"{private}/work" if workload.scratch else _IN_MEMORY, system.user(workload)
@@ -86,7 +60,7 @@ def _on_the_system(workload: Workload, plan: Plan, private: str) -> Result:
             pin=plan.settings.pin,
             in_memory=() if workload.scratch else (work,),
         )
-        return run_steps(workload, surroundings)
+        return run_steps(workload, surroundings, sampler)
     finally:
         remove(work)
 
@@ -99,7 +73,7 @@ def _file_system(path: str) -> str:
     return max(reversed(above), key=lambda mount: len(mount[0]))[1]
 
 
-def _in_its_pack(workload: Workload, plan: Plan, private: str) -> Result:
+def _in_its_pack(workload: Workload, plan: Plan, private: str, sampler: Sampler | None) -> Result:
     """As in an image, but on the machine's network. The folders that an image's agent makes at the top of
     its root go into a stand-in, which shows all of the real one."""
     top = _IN_MEMORY
@@ -117,4 +91,4 @@ def _in_its_pack(workload: Workload, plan: Plan, private: str) -> Result:
             libc.mount(source, top + path, flags=libc.MS_BIND | libc.MS_REC)
     os.chroot(top)
     os.chdir("/")
-    return run_workload(workload, Place(STORE, plan.scratch, plan.settings.pin, shared=True))
+    return run_workload(workload, Place(STORE, plan.scratch, plan.settings.pin, shared=True), sampler)

@@ -1,0 +1,1 @@
+"""Where the time went: two cells' profiles compared, put in words, and drawn."""

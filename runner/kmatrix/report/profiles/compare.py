@@ -1,0 +1,272 @@
+"""Two cells' profiles of one workload, as the change in each function's time for the same work.
+
+A boot's samples are divided by the work that it did. Each part of a workload then weighs the same, as each
+metric does in the workload's mean, and all time is a fraction of the baseline's busy CPU time.
+"""
+
+import functools
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean
+from typing import NamedTuple
+
+import numpy as np
+
+from kmatrix.formats.records import Profiled
+from kmatrix.formats.stacks import CPU_CLOCK, IDLE, USER, Stack, unfold
+from kmatrix.report.answers import Results
+from kmatrix.report.measures import BootIndex
+from kmatrix.report.samples import CellName, Samples, first_name
+from kmatrix.stats.least_squares import Floats
+from kmatrix.stats.method import FIXED_ROUNDS, SEQUENTIAL
+from kmatrix.stats.verdicts import FALSE_DISCOVERY_RATE, Margins
+
+MOST_SYMBOLS = 300
+_KERNEL, _BUSY = "[kernel]", "[busy]"
+_NORMAL_95 = 1.96
+
+
+class Shift(NamedTuple):
+    """How a function's own time changes from its `baseline` time. A `clear` change is more than chance."""
+
+    symbol: str
+    change: float
+    interval: tuple[float, float] | None
+    baseline: float
+    clear: bool
+
+
+class ProfiledBoot(NamedTuple):
+    """`number` is its place among the samples' boots."""
+
+    number: int
+    record: Profiled
+
+    def busy(self, part: str) -> int:
+        return _own_samples(self.record.stacks).get(part, Counter())[_BUSY]
+
+    def each_sample(self, part: str) -> float:
+        """The time that one stands for, in a unit of that part's work."""
+        return self.record.period / self.record.work[part]
+
+
+@dataclass(frozen=True, eq=False)
+class Profile:
+    """`symbols` are the kernel's, largest growth first. With `user` they make up `busy`.
+
+    `elapsed` is the change in the time by the clock. `idle` is the part of that in which a CPU had nothing
+    to do, for the baseline and the cell, or None with an event that is no time. `by` is as in `Profiled`.
+    `weights` turn the time of each part that counts into a fraction of the baseline's.
+    """
+
+    cell: CellName
+    baseline: CellName
+    workload: str
+    cpu: str
+    event: str
+    by: tuple[str, ...]
+    symbols: tuple[Shift, ...]
+    busy: Shift
+    kernel: Shift
+    user: Shift
+    elapsed: float
+    idle: tuple[float, float] | None
+    boots: Sequence[ProfiledBoot]
+    baseline_boots: Sequence[ProfiledBoot]
+    weights: Mapping[str, float]
+
+    def stacks(self, boots: Sequence[ProfiledBoot]) -> dict[Stack, float]:
+        """The mean time of each stack on these boots, without its part."""
+        times: dict[Stack, float] = {}
+        for boot in boots:
+            for (part, *frames), count in unfold(boot.record.stacks).items():
+                if part in self.weights and frames != [IDLE]:
+                    names = list(map(plain, frames))
+                    # A function and the part that was split off it are one frame.
+                    stack = tuple(
+                        n for at, n in enumerate(names) if n == frames[at] or n not in names[:at][-1:]
+                    )
+                    time = count * boot.each_sample(part) * self.weights[part] / len(boots)
+                    times[stack] = times.get(stack, 0) + time
+        return times
+
+
+def plain(symbol: str) -> str:
+    """Without what the compiler adds to a copy or a part of a function, such as .isra.0 or .cold."""
+    return symbol.partition(".")[0] or symbol
+
+
+@functools.lru_cache(maxsize=4096)
+def _own_samples(stacks: str) -> dict[str, Counter[str]]:
+    """By part and by the function that ran. Raises ValueError."""
+    parts: dict[str, Counter[str]] = {}
+    for stack, count in unfold(stacks).items():
+        if (name := plain(stack[-1])) != IDLE:
+            names = [name, _BUSY, *[_KERNEL] * (name != USER)]
+            parts.setdefault(stack[0], Counter()).update(dict.fromkeys(names, count))
+    return parts
+
+
+def fault(record: Profiled) -> str:
+    """Why it cannot be used. Empty if it can."""
+    if record.error:
+        return record.error
+    amounts = (record.period, record.cpus, *record.work.values(), *record.seconds.values())
+    try:
+        _own_samples(record.stacks)
+    except ValueError:
+        return "its record is damaged"
+    sound = record.work.keys() == record.seconds.keys() and all(1e-30 < each < 1e30 for each in amounts)
+    return "" if sound else "its record is damaged"
+
+
+def profiles(results: Results) -> Iterator[Profile]:
+    """One for each two cells that are compared, on each workload and CPU model that both have profiles of."""
+    if not any(boot.recorded and boot.recorded.profiles for boot in results.samples.boots):
+        return
+    asked: dict[tuple[CellName, CellName, str, str], list[str]] = {}
+    for answer in results.judged:
+        pair, measure = answer.question, answer.measure
+        assert measure.metric
+        key = pair.cell, pair.baseline, measure.workload, measure.cpu
+        asked.setdefault(key, []).extend([measure.metric.name] * (not results.only_shows_noise(measure)))
+    for (cell, baseline, workload, cpu), metrics in asked.items():
+        if found := compare(results.samples, cell, baseline, workload, metrics, cpu, results.index):
+            yield found
+
+
+def compare(
+    samples: Samples,
+    cell: CellName,
+    baseline: CellName,
+    workload: str,
+    metrics: Collection[str] = (),
+    cpu: str | None = None,
+    index: BootIndex | None = None,
+) -> Profile | None:
+    """None unless both cells have a profile. Where `metrics` name parts of the workload, only those count.
+
+    Without a `cpu`, it is of the CPU model with the most boots.
+    """
+    if not (sides := _alike(samples, (cell, baseline), workload, cpu)):
+        return None
+    own, others = sides
+    boots, first = [*own, *others], own[0]
+    if not (weights := _weights(_parts(samples, workload, boots, metrics), others)):
+        return None
+    names, times, variances = _times(boots, weights)
+    changes = times[: len(own)].mean(axis=0) - times[len(own) :].mean(axis=0)
+    totals = [names.index(name) for name in (_BUSY, _KERNEL, USER)]
+    largest = [
+        column for column in np.argsort(-np.abs(changes), kind="stable").tolist() if column not in totals
+    ]
+    index = index or BootIndex(samples)
+    method, numbers = SEQUENTIAL if samples.sequential else FIXED_ROUNDS, np.array([b.number for b in boots])
+    codes = index.codes({cell: 1.0, baseline: -1.0})
+
+    def shifts(columns: Sequence[int], tests: int) -> Iterator[Shift]:
+        # A few boots can agree by luck, so no interval is narrower than the counts of samples allow.
+        spread = (variances[: len(own)] / len(own) ** 2).sum(0) + (
+            variances[len(own) :] / len(others) ** 2
+        ).sum(0)
+        floors = _NORMAL_95 * np.sqrt(spread) / 2
+        tables = [
+            index.table(numbers, times[:, c], np.full(len(boots), floors[c]), trim=False) for c in columns
+        ]
+        estimates = [method.contrast(table, codes) for table in tables]
+        rate = FALSE_DISCOVERY_RATE * len(columns) / max(tests, 1)
+        judgements = method.judge([(estimate, Margins(0, 0)) for estimate in estimates], rate, (), False)
+        for column, table, estimate, judged in zip(columns, tables, estimates, judgements, strict=True):
+            ends = (estimate.effect - estimate.half_width, estimate.effect + estimate.half_width)
+            level = table.level(index.cell_codes[baseline], codes, estimate)
+            interval = (_tidy(ends[0]), _tidy(ends[1])) if estimate.freedom else None
+            clear = judged.significant and estimate.excludes_zero
+            yield Shift(names[column], _tidy(estimate.effect), interval, _tidy(level), clear)
+
+    busy, kernel, user = shifts(totals, len(totals))
+    return Profile(
+        cell=cell,
+        baseline=baseline,
+        workload=workload,
+        cpu=samples.boots[first.number].cpu,
+        event=first.record.event,
+        by=first.record.by,
+        symbols=tuple(
+            sorted(shifts(largest[:MOST_SYMBOLS], len(largest)), key=lambda s: (-s.change, s.symbol))
+        ),
+        busy=busy,
+        kernel=kernel,
+        user=user,
+        elapsed=_tidy(fmean(_seconds(own, part) / _seconds(others, part) for part in weights) - 1),
+        idle=(_idle(others, weights), _idle(own, weights)) if first.record.event == CPU_CLOCK else None,
+        boots=own,
+        baseline_boots=others,
+        weights=weights,
+    )
+
+
+def _tidy(value: float) -> float:
+    return round(value, 9) + 0.0
+
+
+def _alike(
+    samples: Samples, cells: Sequence[CellName], workload: str, cpu: str | None
+) -> list[list[ProfiledBoot]] | None:
+    """Each cell's boots whose figures count, of the kind that they have most of: one CPU model, one event,
+    and one measure of work."""
+    measured = [taken.boots for metric, taken in samples.readings.items() if metric.workload == workload]
+    kinds: dict[object, list[list[ProfiledBoot]]] = {}
+    for number in np.unique(np.concatenate(measured)).tolist() if measured else ():
+        boot = samples.boots[number]
+        if boot.recorded and boot.cell in cells and cpu in (None, boot.cpu):
+            for record in boot.recorded.profiles:
+                if record.workload == first_name(workload) and not fault(record):
+                    sides = kinds.setdefault((boot.cpu, record.event, record.by), [[] for _ in cells])
+                    sides[cells.index(boot.cell)].append(ProfiledBoot(number, record))
+                    break
+    return max(filter(all, kinds.values()), key=lambda sides: min(map(len, sides)), default=None)
+
+
+def _parts(
+    samples: Samples, workload: str, boots: Sequence[ProfiledBoot], metrics: Collection[str]
+) -> list[str]:
+    shared = [part for part in boots[0].record.work if all(part in boot.record.work for boot in boots)]
+    controls = {m.name for m in samples.readings if m.workload == workload and m.control}
+    return [p for p in shared if p in metrics] or [p for p in shared if p not in controls] or shared
+
+
+def _seconds(boots: Sequence[ProfiledBoot], part: str) -> float:
+    return fmean(boot.record.seconds[part] / boot.record.work[part] for boot in boots)
+
+
+def _idle(boots: Sequence[ProfiledBoot], parts: Collection[str]) -> float:
+    """What the busy samples leave, since an idle CPU is not sampled steadily."""
+    busy = (
+        boot.busy(part) * boot.record.period / 1e9 / boot.record.seconds[part] / boot.record.cpus
+        for boot in boots
+        for part in parts
+    )
+    return _tidy(max(0.0, 1 - fmean(busy)))
+
+
+def _weights(parts: Sequence[str], baseline: Sequence[ProfiledBoot]) -> dict[str, float]:
+    means = {part: fmean(boot.busy(part) * boot.each_sample(part) for boot in baseline) for part in parts}
+    means = {part: mean for part, mean in means.items() if mean}
+    return {part: 1 / mean / len(means) for part, mean in means.items()}
+
+
+def _times(boots: Sequence[ProfiledBoot], weights: Mapping[str, float]) -> tuple[list[str], Floats, Floats]:
+    """The names, each one's time on each boot, and the variance that sampling alone gives that."""
+    counts = [_own_samples(boot.record.stacks) for boot in boots]
+    names = sorted({_BUSY, _KERNEL, USER}.union(*(own.get(p, ()) for own in counts for p in weights)))
+    columns = {name: column for column, name in enumerate(names)}
+    times, variances = np.zeros((2, len(boots), len(names)))
+    for row, (boot, own) in enumerate(zip(boots, counts, strict=True)):
+        for part, weight in weights.items():
+            each = boot.each_sample(part) * weight
+            for name, count in own.get(part, Counter()).items():
+                times[row, columns[name]] += count * each
+                # A timer samples evenly, so chance moves samples between functions and leaves their sum.
+                variances[row, columns[name]] += (1 if name == _BUSY else count) * each**2
+    return names, times, variances
