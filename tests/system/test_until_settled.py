@@ -1,7 +1,8 @@
-"""A real guest ends its own sweep, with and without a power cut on the way."""
+"""A real guest ends its own sweep: when it is settled, also despite a power cut, and within a budget."""
 
 import json
 import shutil
+import time
 
 import pytest
 
@@ -82,3 +83,27 @@ def test_thirty_percent_is_settled_within_seven_rounds_despite_a_power_cut(cut):
 def test_without_the_power_cut_the_decision_is_the_same(fresh, cut, tmp_path):
     run_to_the_end(image := shutil.copy(fresh, tmp_path / "whole.img"))
     assert decision(image) == decision(cut)
+
+
+@pytest.mark.optin
+def test_a_budget_ends_it_in_time_on_a_whole_round(tmp_path):
+    budget = 200
+    # Most of a boot is then the same however busy the host is.
+    matrix = MATRIX.replace('until = "settled"', f'budget = "{budget}s"').replace("'''tr", "'''sleep 15; tr")
+    image = build(tmp_path, matrix)
+    with boot(image, guest=Guest(cpus=1)) as machine:
+        machine.wait_for("boot 1 of 60")
+        began = time.monotonic()
+        machine.wait_for("as another would have gone over its budget")
+        took = time.monotonic() - began
+        machine.wait_until_off()
+    found, boots = status(image), load_history(image).recorded_boots
+    print(f"{len(boots)} boots took {took:.0f} s:", found)
+    assert (found["state"], found["ended_by"], found["boots_left"]) == ("complete", "budget", 0)
+    rounds = len(boots) // 2
+    assert sorted((each.attempt.round, each.cell.variant, each.status) for each in boots) == [
+        (number, variant, "ok") for number in range(rounds) for variant in ("base", "slow")
+    ]
+    # The guest's own count agrees with the host's clock, and it left no room for two more rounds.
+    assert found["seconds_used"] == pytest.approx(took, rel=0.1)
+    assert budget - 2 * took / rounds < took <= budget
