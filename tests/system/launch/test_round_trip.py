@@ -220,10 +220,12 @@ step luks kmatrix launch sweep.img --yes
 cryptsetup close safe && udevadm settle
 step unasked kmatrix write sweep.img /dev/vdd
 step write kmatrix write sweep.img /dev/vdd --yes
+step waiting kmatrix status /dev/vdd
 step whole kmatrix launch /dev/vdd --yes
 off
 """
     again = """
+step complete kmatrix status /dev/vdd
 step uncollected kmatrix write sweep.img /dev/vdd --yes
 step collect kmatrix collect /dev/vdd -o results
 step collected kmatrix write sweep.img /dev/vdd --yes
@@ -255,6 +257,8 @@ off
         "luks": (1, "safe is a LUKS volume"),
         "unasked": (2, "no terminal to ask on"),
         "write": (0, "written and verified"),
+        "waiting": (0, "waiting", "0 boots"),
+        "complete": (0, "complete", "1 boot in"),
         "whole": (2, "is a whole disk"),
         "uncollected": (2, "have not been collected"),
         "collect": (0, "Collected 1 attempts"),
