@@ -14,7 +14,7 @@ from kmatrix.report.read.runs import Runs
 from kmatrix.report.samples import Samples
 from kmatrix.report.wording import listed
 from kmatrix.results.copies import load_histories
-from kmatrix.results.opening import NoJournal, open_source
+from kmatrix.results.opening import COLLECTED_JOURNAL, FLEET_HOSTS, NoJournal, open_source
 
 MOST_CELLS = MOST_HOSTS = 2000
 
@@ -63,7 +63,12 @@ def load(
 
 
 def sources(paths: Sequence[Path]) -> list[Path]:
-    return [source for path in paths for source in _tables_in(path) or [path]]
+    return [source for path in paths for source in _hosts_in(path) or _tables_in(path) or [path]]
+
+
+def _hosts_in(path: Path) -> list[Path]:
+    """The folder of a fleet stands for those of its hosts."""
+    return sorted(journal.parent for journal in path.glob(f"{FLEET_HOSTS}/*/{COLLECTED_JOURNAL}"))
 
 
 def _tables_in(path: Path) -> list[Path]:
