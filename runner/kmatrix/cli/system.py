@@ -117,16 +117,8 @@ def show(found: "SystemSurvey") -> None:
     )
     print(textwrap.fill(notice, 80))
     print(columns([row for row in _rows(found).items() if row[1]], indent=2, wrap=True), flush=True)
-    if not found.entry_known:
-        warn("the boot loader is not one that kmatrix can read. See that its default is the running kernel")
-    if found.busy:
-        warn(f"the machine is busy: {found.busy}. Boots in which it stays so will not count; see --busy")
-    if found.failed:
-        warn(f"these units have failed already, and boots count without them: {', '.join(found.failed)}")
-    for timer in found.upgraders:
-        warn(f"an upgrade would end the sweep. `systemctl disable --now {timer}` holds off automatic ones")
-    if not found.software.packages:
-        warn("no list of packages was found, so only an upgrade of the kernels would be noticed")
+    for warning in found.warnings():
+        warn(warning)
 
 
 def _rows(found: "SystemSurvey") -> dict[str, str]:
@@ -143,7 +135,7 @@ def _rows(found: "SystemSurvey") -> dict[str, str]:
         )
     unnamed = "where a variant does not say otherwise"
     return {
-        "kernels": ", ".join(dict.fromkeys(booted.kernel.release for booted in found.kernels.values())),
+        "kernels": ", ".join(found.releases),
         "done": f"{position.finished} of {position.total} boots" if found.earlier else "",
         "time": time_taken,
         "deadline": time.strftime("%F %T %Z", time.localtime(options.deadline)) if options.deadline else "",

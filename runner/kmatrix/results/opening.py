@@ -14,6 +14,8 @@ from kmatrix.host.errors import BadInput, Failure
 from kmatrix.results.history import History, read_history
 
 COLLECTED_JOURNAL = "journal.bin"
+# In the folder of a fleet, this holds a collected folder for each host.
+FLEET_HOSTS = "hosts"
 MAKE_ROOM = "`kmatrix extend` makes room, if the disk has any."
 _LOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, process
 

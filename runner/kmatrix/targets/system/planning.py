@@ -4,7 +4,7 @@ import itertools
 import re
 import shutil
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from kmatrix.agent.machines.installed.parts import PANIC_WAIT
 from kmatrix.agent.machines.installed.state import PARAMETER, STORE, Software
@@ -100,6 +100,14 @@ def make_plan(
 def in_a_pack(spec: WorkloadSpec) -> bool:
     """Any other workload is a command on the system itself, whatever its files and its storage."""
     return bool(spec.table.debian or spec.table.python or spec.image)
+
+
+@dataclass(frozen=True)
+class Built:
+    """Workloads that another machine has gathered, and whose packs have this `compression`."""
+
+    workloads: Sequence[Parts]
+    compression: str
 
 
 def gather_workloads(matrix: Matrix) -> list[Parts]:

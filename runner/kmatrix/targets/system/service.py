@@ -5,6 +5,7 @@ It runs from a copy of this package, so all that it imports has to do with the s
 
 import contextlib
 import fcntl
+import json
 import os
 import socket
 import sys
@@ -37,6 +38,7 @@ from kmatrix.targets.system import ending
 _RESYNC_WAIT, _POLL = 24 * 3600, 20
 # There from a cell's failure until the usual kernel is back.
 _RESETTING = f"{FOLDER}/resetting"
+_PROGRESS = "/run/kmatrix-system/progress"
 
 
 def main() -> NoReturn:
@@ -85,6 +87,8 @@ def usual_kernel() -> str:
 
 
 def _take_part(state: SweepState) -> NoReturn:
+    if state.options.cache:
+        os.environ["XDG_CACHE_HOME"] = state.options.cache
     drivers.load("msr", *state.modules)
     if not (folder := ending.results_folder()):
         raise Stop("its results folder is unknown")
@@ -101,9 +105,19 @@ def _take_part(state: SweepState) -> NoReturn:
             raise Stop(f"{folder} holds another sweep's journal")
         position = _as_cell(journal) if in_a_cell() else _as_usual_kernel(state, journal, results)
         ending.make_room(journal)
-        kernel, limits = InstalledKernel(state, results.check), SweepLimits(state.options.deadline)
+        _tell_progress(position)
+        kernel = InstalledKernel(state, results.check)
+        limits = SweepLimits(state.options.deadline, state.options.rehearsal)
         machine = Machine(kernel, results, Shutdown(state, ending.end), limits, kernel.disturbances)
         Sweep(machine, journal, position).run(launcher=not in_a_cell())
+
+
+def _tell_progress(position: Position) -> None:
+    """A fleet's controller reads this in place of the journal, and stays away for as long as a boot takes."""
+    each = position.progress.spent / max(position.finished, 1)
+    told = {"done": position.finished, "total": position.total, "rest": round(each)}
+    with contextlib.suppress(OSError):
+        on_host(_PROGRESS).write_text(json.dumps(told)[1:-1] + "\n")
 
 
 def _as_cell(journal: Journal) -> Position:

@@ -14,7 +14,7 @@ from kmatrix.formats.records import Requeued
 from kmatrix.host.console import confirm
 from kmatrix.host.errors import Failure
 from kmatrix.image.requirements import usable
-from kmatrix.packs.pack import compression_for
+from kmatrix.packs.pack import COMPRESSIONS, compression_for
 from kmatrix.packs.prepare import Parts
 from kmatrix.plan.model import Matrix
 from kmatrix.results import amend
@@ -37,6 +37,7 @@ def start_sweep(
     confirmed: bool = False,
     dry_run: bool = False,
     show: Callable[[SystemSurvey], object] = lambda found: None,
+    built: planning.Built | None = None,
 ) -> SystemSurvey | None:
     """Returns what was started, or in a dry run would be, shortly before the machine shuts down. None if
     `folder` holds this sweep with no boot left. `ending.under_way` tells when it is over.
@@ -47,13 +48,17 @@ def start_sweep(
     if not found.position.next_boot():
         return None
     # Packs take long to build and may fail, which is better known before the question.
-    workloads = [] if dry_run else planning.gather_workloads(matrix)
+    workloads = built.workloads if built else [] if dry_run else planning.gather_workloads(matrix)
     kernels = {spec.name: booted.kernel for spec, booted in found.kernels.items()}
     for parts in workloads:
         for kernel in kernels.values():
             parts.check_kernel(kernel.release)
     packed = [spec.workload for spec in matrix.workloads if planning.in_a_pack(spec) or spec.workload.profile]
-    compression = compression_for({name: usable(k, k.options) for name, k in kernels.items()}, packed)
+    configs = {name: usable(kernel, kernel.options) for name, kernel in kernels.items()}
+    if built:
+        ruled_out = {option: "n" for name, (option, _) in COMPRESSIONS.items() if name != built.compression}
+        configs = {name: config and {**config, **ruled_out} for name, config in configs.items()}
+    compression = compression_for(configs, packed)
     show(found)
     if dry_run:
         return found

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -67,6 +67,26 @@ class SystemSurvey:
     busy: str
     failed: list[str]
     upgraders: list[str]
+
+    @property
+    def releases(self) -> list[str]:
+        return list(dict.fromkeys(booted.kernel.release for booted in self.kernels.values()))
+
+    def warnings(self) -> Iterator[str]:
+        if not self.entry_known:
+            yield (
+                "the boot loader is not one that kmatrix can read. See that its default is the running kernel"
+            )
+        if self.busy:
+            yield f"the machine is busy: {self.busy}. Boots in which it stays so will not count; see --busy"
+        if self.failed:
+            yield f"these units have failed already, and boots count without them: {', '.join(self.failed)}"
+        for timer in self.upgraders:
+            yield (
+                f"an upgrade would end the sweep. `systemctl disable --now {timer}` holds off automatic ones"
+            )
+        if not self.software.packages:
+            yield "no list of packages was found, so only an upgrade of the kernels would be noticed"
 
 
 def survey(

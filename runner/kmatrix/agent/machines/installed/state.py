@@ -17,6 +17,7 @@ class SystemOptions:
     """Times are in seconds. `resumes` bounds the resets that nobody planned, and `pause` follows each.
 
     The machine has `settle` to become quiet, and is so while it uses at most the share `busy` of one CPU.
+    A `rehearsal` is one boot. `cache` takes the place of root's own cache folder.
     """
 
     resumes: int = 12
@@ -25,6 +26,8 @@ class SystemOptions:
     busy: float = 0.25
     deadline: float | None = None
     attended: bool = False
+    rehearsal: bool = False
+    cache: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,187 @@
+"""Running one step of the playbook on some hosts, with the user's own Ansible settings."""
+
+import argparse
+import getpass
+import importlib.util
+import json
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+from kmatrix.host import process
+from kmatrix.host.errors import BadInput, Failure
+from kmatrix.targets.fleet.messages import Answer, in_output
+
+PLAYBOOK = Path(__file__).with_name("playbook.yml")
+Step = Literal["look", "install", "check", "rehearse", "start", "cancel", "collect", "remove"]
+Event = dict[str, Any]
+
+# ansible-runner has it ignore the hangup by which it learns that we were killed.
+_ANSIBLE = """\
+import signal
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+from ansible.cli.playbook import main
+main()
+"""
+# ansible-runner would override these settings, and host key checking with them.
+_THE_USERS = ("ANSIBLE_HOST_KEY_CHECKING", "ANSIBLE_CACHE_PLUGIN", "ANSIBLE_CACHE_PLUGIN_CONNECTION")
+_OUTCOMES = ("runner_on_ok", "runner_on_failed", "runner_on_unreachable")
+_COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
+# In seconds. Listing the hosts can hang only in an inventory's script, or at a question that we do not know.
+_LISTING = 600
+
+
+def check_installed() -> None:
+    if not all(map(importlib.util.find_spec, ("ansible", "ansible_runner"))):
+        raise Failure(
+            "`kmatrix fleet` needs Ansible, which is an optional extra",
+            f"Install it with: {sys.executable} -m pip install 'ansible-core>=2.19' 'ansible-runner>=2.4'",
+        )
+
+
+class Playbook:
+    """`options` go to ansible-playbook as they are."""
+
+    def __init__(self, inventories: Sequence[str], options: Sequence[str], folder: Path) -> None:
+        self._options = [*options, *(f"--inventory={inventory}" for inventory in inventories)]
+        self._folder, self._passwords = folder, _ask_passwords(options)
+
+    def hosts(self, limit: str | None) -> list[str]:
+        """In the inventory's order. None is contacted."""
+        names: list[str] = []
+
+        def note(event: Event) -> None:
+            if event["event"] == "runner_on_ok":
+                names.extend(event["event_data"]["res"].get("msg", ()))
+
+        said = self._run("list", lambda scratch: limit, note, _LISTING)
+        if not names:
+            raise BadInput(f"Ansible found no host to sweep:\n{said}".strip(), "Check -i and --limit.")
+        return names
+
+    def run(self, step: Step, names: Sequence[str]) -> dict[str, Answer]:
+        """An answer for each of the hosts."""
+        answers: dict[str, Answer] = {}
+
+        def note(event: Event) -> None:
+            if event["event"] in _OUTCOMES:
+                name = event["event_data"]["host"]
+                answers[name] = _answer(event, answers.get(name, Answer()))
+
+        def limit(scratch: Path) -> str:
+            (scratch / "hosts").write_bytes(b"\n".join(os.fsencode(_pattern(name)) for name in names))
+            return f"@{scratch}/hosts"
+
+        said = self._run(step, limit, note) if names else ""
+        missing = Answer(error=f"Ansible did not get to it:\n{said}".strip(), reached=False)
+        return {name: answers.get(name, missing) for name in names}
+
+    def _run(
+        self, step: str, limit: Callable[[Path], str | None], note: Callable[[Event], None], timeout: int = 0
+    ) -> str:
+        """Returns the last that Ansible said by itself."""
+        from ansible_runner import Runner, RunnerConfig
+
+        said: list[str] = []
+
+        def handle(event: Event) -> bool:
+            """Whether to store it."""
+            if event.get("event") in ("verbose", "error", "warning", "runner_on_failed"):
+                said[:] = [*said, *_COLOUR.sub("", event.get("stdout", "")).splitlines()][-12:]
+            if "event_data" in event:
+                note(event)
+            return False
+
+        with tempfile.TemporaryDirectory(prefix="kmatrix-") as name, process.in_memory(b"") as unsaved:
+            scratch = Path(name)
+            # Ansible would expand a $ in the folder's own name.
+            (scratch / "folder").symlink_to(self._folder.absolute())
+            variables = {"kmatrix_folder": {"__ansible_unsafe": f"{scratch}/folder"}, "kmatrix_step": step}
+            config = RunnerConfig(
+                name,
+                playbook=str(PLAYBOOK),
+                project_dir=os.getcwd(),
+                passwords=dict(self._passwords),
+                settings={"suppress_output_file": True},
+                quiet=True,
+                timeout=timeout,
+            )
+            config.prepare()
+            config.command = [sys.executable, "-P", "-W", "ignore", "-c", _ANSIBLE, str(PLAYBOOK)]
+            config.command += [
+                *self._options,
+                f"--tags=kmatrix_{step}",
+                f"--extra-vars={json.dumps(variables)}",
+            ]
+            config.command += [f"--limit={pattern}"] if (pattern := limit(scratch)) else []
+            for key in set(_THE_USERS) - set(os.environ):
+                config.env.pop(key, None)
+            config.env |= {key: os.environ[key] for key in _THE_USERS if key in os.environ}
+            # It saves the command line and the whole environment there, with any secret that they hold.
+            Path(config.artifact_dir, "command").symlink_to(f"/proc/self/fd/{unsaved}")
+            Runner(config, event_handler=handle).run()
+        return "\n".join(f"  {line}" for line in said if line.strip())
+
+
+def _pattern(name: str) -> str:
+    """Ansible takes a host's exact name before it looks for a pattern, but for these."""
+    plain = name == name.strip() and name.isprintable() and not name.startswith(("!", "&"))
+    return name if plain else "~" + "".join(f"\\U{ord(letter):08x}" for letter in name) + r"\Z"
+
+
+def _answer(event: Event, earlier: Answer) -> Answer:
+    """`earlier` is what the step's tasks have given so far."""
+    result = event["event_data"].get("res", {})
+    told = in_output(result.get("stdout", ""))
+    if told and (told.error or event["event"] == "runner_on_ok"):
+        return replace(told, refusal=bool(told.error))
+    if event["event"] == "runner_on_ok" and not result.get("rc"):
+        return earlier
+    text = "\n".join(result.get(key, "") for key in ("stdout", "stderr")) if "rc" in result else ""
+    lines = (text.strip() or str(result.get("msg", "it failed")).removeprefix("Task failed: ")).splitlines()
+    error = "\n".join([line.strip() for line in lines if line.strip(" @")][-12:])
+    return Answer(error=error, reached=event["event"] != "runner_on_unreachable")
+
+
+def _ask_passwords(options: Sequence[str]) -> dict[str, str]:
+    """Once, for all steps. Each is given for Ansible's own question, and is never written down."""
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    parser.add_argument("-k", "--ask-pass", action="store_true")
+    parser.add_argument("-K", "--ask-become-pass", action="store_true")
+    parser.add_argument("-J", "--ask-vault-pass", "--ask-vault-password", action="store_true")
+    parser.add_argument("-b", "-v", action="count")  # they may stand in one word with those
+    parser.add_argument("--vault-id", action="append", default=[])
+    try:
+        given, _ = parser.parse_known_args(options)
+    except argparse.ArgumentError as error:
+        raise BadInput(f"--ansible: {error}") from None
+    asks = _settings_that_ask()
+    questions = {
+        "SSH password: ": given.ask_pass or asks["DEFAULT_ASK_PASS"],
+        "BECOME password: ": given.ask_become_pass or asks["DEFAULT_BECOME_ASK_PASS"],
+        "Vault password: ": given.ask_vault_pass or asks["DEFAULT_ASK_VAULT_PASS"],
+    }
+    for vault in (*asks["DEFAULT_VAULT_IDENTITY_LIST"], *given.vault_id):
+        label, _, source = vault.rpartition("@")
+        questions[f"Vault password ({label or 'default'}): "] = source == "prompt"
+    if (asked := [question for question, wanted in questions.items() if wanted]) and not sys.stdin.isatty():
+        raise BadInput("there is no terminal to ask for a password on", "Give Ansible a password file.")
+    special = {"BECOME password: ": r"^(?!SSH|Vault)\w+ password(\[.*\])?: $"}
+    return {special.get(text, re.escape(text) + "$"): getpass.getpass(text) for text in asked}
+
+
+def _settings_that_ask() -> dict[str, Any]:
+    from ansible.config.manager import ConfigManager
+    from ansible.errors import AnsibleError
+
+    names = ("ASK_PASS", "BECOME_ASK_PASS", "ASK_VAULT_PASS", "VAULT_IDENTITY_LIST")
+    try:
+        config = ConfigManager()
+        return {f"DEFAULT_{name}": config.get_config_value(f"DEFAULT_{name}") for name in names}
+    except AnsibleError as error:
+        raise BadInput(f"Ansible cannot read its configuration: {error}") from None
