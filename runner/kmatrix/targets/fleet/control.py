@@ -63,6 +63,9 @@ class Controller:
             )
             if folder.take_in(name):
                 host = replace(host, stage=Stage.COLLECTED, started=True, installed=name not in tidy)
+            # Once its sweep is over, the machine has nothing left by which to tell.
+            if memory.twins.get(name) in started:
+                host = hosts.twin(host, memory.twins[name])
             self._hosts[name] = host
         self._remember()
         folder.write_order(options.on_hosts)
@@ -304,6 +307,7 @@ class Controller:
 
         self._folder.remember(
             rehearsed=memory.rehearsed or any(h.answer.proven and h.installed for h in ours),
+            twins=memory.twins | {host.name: host.twin_of for host in ours if host.twin_of},
             started=names(memory.started, lambda host: host.started),
             lost=names(memory.lost, lambda host: host.stage == Stage.LOST),
             tidy=names(memory.tidy, lambda host: host.stage == Stage.COLLECTED and not host.installed),

@@ -8,7 +8,7 @@ import urllib.parse
 import zipfile
 import zlib
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ class Memory:
     """`source` is the digest of what is swept. Others follow the `rehearsing` host once it has `rehearsed`.
 
     A host is among the `started` from before it is told to start. The `lost` ones were given up on, and the
-    `tidy` ones hold nothing of ours any more.
+    `tidy` ones hold nothing of ours any more. `twins` has the first name for each second one of a machine.
     """
 
     fleet: str
@@ -39,6 +39,7 @@ class Memory:
     started: tuple[str, ...] = ()
     lost: tuple[str, ...] = ()
     tidy: tuple[str, ...] = ()
+    twins: dict[str, str] = field(default_factory=dict)
 
 
 class FleetFolder:

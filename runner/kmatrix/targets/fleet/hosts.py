@@ -40,6 +40,7 @@ class FleetHost:
     installed: bool = False
     trouble: str = ""
     tries: int = 0
+    twin_of: str = ""
 
     @property
     def state(self) -> str:
@@ -87,7 +88,7 @@ def seen(host: FleetHost, answer: Answer, fleet: str, now: float, patience: floa
             "and delete /opt/kmatrix-fleet.",
         )
     if answer.name != host.name:
-        return _twin(host, answer.name)
+        return twin(host, answer.name)
     stage = Stage[answer.state.upper()]
     return replace(host, stage=stage, installed=True, started=stage != Stage.READY)
 
@@ -96,15 +97,16 @@ def _not_ours(host: FleetHost, trouble: str) -> FleetHost:
     return replace(host, stage=Stage.REFUSED, trouble=trouble, installed=False)
 
 
-def _twin(host: FleetHost, other: str) -> FleetHost:
-    return _not_ours(host, f"it is the same machine as {other}. Leave one name out with --limit.")
+def twin(host: FleetHost, other: str) -> FleetHost:
+    trouble = f"it is the same machine as {other}. Leave one name out with --limit."
+    return replace(_not_ours(host, trouble), twin_of=other)
 
 
 def without_twins(hosts: Sequence[FleetHost]) -> list[FleetHost]:
     """Of the bare hosts that are one machine, the first keeps it."""
     first = {host.answer.boot: host.name for host in reversed(hosts) if host.stage == Stage.BARE}
     return [
-        _twin(host, first[host.answer.boot])
+        twin(host, first[host.answer.boot])
         if host.stage == Stage.BARE and first[host.answer.boot] != host.name
         else host
         for host in hosts
