@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from kmatrix.cli.command import Commands, command, positive
 from kmatrix.cli.gate import add_gate_options, announce, check_gate_options
 from kmatrix.cli.image import add_signing_options, key_pair
+from kmatrix.cli.plan import add_kernel_option, given_matrix
 from kmatrix.cli.report import FORMATS
 from kmatrix.host.console import printable, warn
 from kmatrix.host.files import resource
@@ -32,6 +33,7 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument(
         "--force", action="store_true", help="replace earlier results, instead of keeping them"
     )
+    add_kernel_option(parser)
     add_signing_options(parser)
     add_guest_options(parser)
     parser.add_argument("--format", choices=list(FORMATS.values()), default="text", help="of the report")
@@ -68,7 +70,6 @@ def _qemu(options: argparse.Namespace) -> int:
 
 
 def _smoke(options: argparse.Namespace) -> int:
-    from kmatrix.plan.load import load_matrix
     from kmatrix.report.analysis import analyse
     from kmatrix.report.gate import with_gate
     from kmatrix.report.narrowing import check_matrix, narrowed
@@ -77,7 +78,7 @@ def _smoke(options: argparse.Namespace) -> int:
     from kmatrix.targets.qemu.sweep import SMOKE_IMAGE, smoke
 
     check_gate_options(options)
-    matrix = load_matrix(options.matrix or resource("examples/smoke.toml"))
+    matrix = given_matrix(options.matrix or resource("examples/smoke.toml"), options)
     check_matrix(matrix, options.baseline, options.compare, options.metrics)
     guest, pair = qemu_options(options), key_pair(options)
     secure = options.secure_boot or bool(pair)
