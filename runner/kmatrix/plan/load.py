@@ -22,6 +22,7 @@ from kmatrix.plan.document import check_names, checked, parse, read_text, shown
 from kmatrix.plan.kernel_spec import KernelSpec, KernelTable, binary_spec, kernel_spec
 from kmatrix.plan.keys import MachineTable, MatrixFile, VariantTable
 from kmatrix.plan.model import Matrix, MatrixCell
+from kmatrix.plan.sources.replacements import replace_sources
 from kmatrix.plan.table import MitigationTable, load_table
 from kmatrix.plan.variants import read_variants
 from kmatrix.plan.workloads import WorkloadSpec, WorkloadTable, is_a_tools_name, profiled, workload_specs
@@ -33,20 +34,22 @@ _NAMED_TABLES: dict[str, type[BaseModel]] = {
 }
 
 
-def load_matrix(path: Path) -> Matrix:
-    """Raises BadInput, naming the file and the key at fault."""
+def load_matrix(path: Path, sources: Mapping[str, str] | None = None) -> Matrix:
+    """Raises BadInput, naming the file and the key at fault. `sources` replace those of these kernels."""
     with blame(path):
-        matrix = _matrix(path.absolute(), read_text(path))
+        matrix = _matrix(path.absolute(), read_text(path), sources or {})
         check_cpus(matrix)
     return matrix
 
 
-def _matrix(path: Path, text: str) -> Matrix:
+def _matrix(path: Path, text: str, sources: Mapping[str, str]) -> Matrix:
     data = parse(text)
     for key, model in _NAMED_TABLES.items():
         if key in data:
             data[key] = spellings.undot(data[key], model.model_fields)
     _check_placement(data)
+    if sources:
+        text = replace_sources(text, data.get("kernels"), sources)
     file, folder = checked(MatrixFile, data), path.parent
     table = load_table(file.mitigation, taken=VariantTable.model_fields)
     if not file.kernels:
@@ -54,7 +57,10 @@ def _matrix(path: Path, text: str) -> Matrix:
     for key in ("kernels", "variants", "hosts"):
         check_names(key, getattr(file, key))
     _check_once("hosts", file.hosts)
-    kernels = {name: kernel_spec(name, given, folder) for name, given in file.kernels.items()}
+    kernels = {
+        name: kernel_spec(name, given, folder, replaced=name in sources)
+        for name, given in file.kernels.items()
+    }
     variants, analysis = read_variants(file, list(data), table, folder)
     cells: list[MatrixCell] = []
     for name, kernel in kernels.items():
