@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import Commands, command, positive
+from kmatrix.cli.plan import add_kernel_option, given_matrix
 from kmatrix.host.console import printable, say, warn
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ def add_commands(commands: Commands) -> None:
     parser = command(commands, "build", "build the kernels of a matrix into one bootable image", _build)
     parser.add_argument("matrix", type=Path, metavar="MATRIX")
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="IMAGE")
+    add_kernel_option(parser)
     parser.add_argument("--rootfs", type=Path, metavar="CPIO", help="in place of the one made from Debian")
     parser.add_argument("--host", help="which of the matrix's hosts the image is for")
     parser.add_argument("--force", action="store_true", help="replace IMAGE even if it holds results")
@@ -60,11 +62,10 @@ def key_pair(options: argparse.Namespace) -> "KeyPair | None":
 
 def _build(options: argparse.Namespace) -> int:
     from kmatrix.image.build import build_image
-    from kmatrix.plan.load import load_matrix
     from kmatrix.results import amend
     from kmatrix.results.opening import open_journal
 
-    matrix = load_matrix(options.matrix)
+    matrix = given_matrix(options.matrix, options)
     if options.host:
         amend.check_named(matrix.hosts, options.host)
     pair = key_pair(options)

@@ -26,6 +26,7 @@ def add_commands(commands: Commands) -> None:
     )
     plan = command(commands, "plan", "check a matrix file, and list its cells, builds and boots", _plan)
     plan.add_argument("matrix", type=Path, metavar="MATRIX")
+    add_kernel_option(plan)
     plan.add_argument("--json", action="store_true", help="print JSON")
     plan.add_argument(
         "--like", type=Path, metavar="INPUT", help="estimate the duration from this earlier sweep"
@@ -43,11 +44,26 @@ def add_commands(commands: Commands) -> None:
     command(commands, "schema", "print the matrix file's JSON Schema, for editors", _schema)
 
 
-def _plan(options: argparse.Namespace) -> int:
+def add_kernel_option(parser: argparse.ArgumentParser) -> None:
+    about = "replace that kernel's source, as in patch=git:.#HEAD; may be repeated"
+    parser.add_argument("--kernel", action="append", default=[], metavar="NAME=SOURCE", help=about)
+
+
+def given_matrix(path: Path, options: argparse.Namespace) -> "Matrix":
+    """The matrix with the sources of --kernel. A revision that a local checkout lacks is refused at once."""
+    from kmatrix.kernels.sources.git import check_revisions
     from kmatrix.plan.load import load_matrix
+    from kmatrix.plan.sources.replacements import read_replacements
+
+    matrix = load_matrix(path, read_replacements(options.kernel))
+    check_revisions(cell.kernel for cell in matrix.cells)
+    return matrix
+
+
+def _plan(options: argparse.Namespace) -> int:
     from kmatrix.plan.write import summary
 
-    matrix = load_matrix(options.matrix)
+    matrix = given_matrix(options.matrix, options)
     duration = _duration(matrix, options.like)
     if options.json:
         print(json.dumps(summary.as_json(matrix, duration), indent=2))

@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.host.urls import split_login
 from kmatrix.plan.document import existing_file, existing_folder, existing_path, shown
-from kmatrix.plan.patch_lists import Patch, patch_list
+from kmatrix.plan.sources.patch_lists import Patch, patch_list
 
 # The configurations that kmatrix ships, and the files in kernel-configs/ that make each.
 FRAGMENTS = {"qemu": ("base", "qemu"), "metal": ("base", "qemu", "metal")}
@@ -170,21 +170,25 @@ class KernelSpec:
         return self.binary is not None
 
 
-def kernel_spec(name: str, table: KernelTable, folder: Path) -> KernelSpec:
-    """Relative paths are taken from `folder`, which holds the matrix file."""
+def kernel_spec(name: str, table: KernelTable, folder: Path, *, replaced: bool = False) -> KernelSpec:
+    """Relative paths are taken from `folder`, which holds the matrix file.
+
+    A source that was `replaced` on the command line is taken from the working directory.
+    """
     key = f"kernels.{name}"
+    flag, start = (f"--kernel {name}", Path.cwd()) if replaced else ("", folder)
     if table.binary is not None and table.source is None:
         for setting in ("config", "kconfig", "patches", "toolchain"):
             if getattr(table, setting):
                 hint = "Remove it, or give a source in place of the binary."
                 raise BadInput(f"{key}.{setting}: a ready-made kernel is not compiled", hint)
-        spec = binary_spec(name, f"{key}.binary", table.binary, folder)
+        spec = binary_spec(name, flag or f"{key}.binary", table.binary, start)
         if isinstance(spec.binary, BzImage) and table.modules is not None:
             modules = existing_folder(f"{key}.modules", table.modules, folder)
             spec = replace(spec, binary=replace(spec.binary, modules=modules))
     elif table.source is not None and table.binary is None:
         text, login = split_login(table.source)
-        source = _source(f"{key}.source", text, folder)
+        source = _source(flag or f"{key}.source", text, start)
         spec = KernelSpec(
             name,
             text,
@@ -239,7 +243,8 @@ def _source(key: str, text: str, folder: Path) -> Source:
 
 def _git(key: str, place: str, ref: str, folder: Path) -> Git:
     url = f"git:{place}" if place.startswith("//") else place
-    source = Git(url if re.match(r"[^/]+:", url) else str(existing_path(key, url, folder)), ref)
+    hint = "Name a checkout or a URL, as in git:linux#main."
+    source = Git(url if re.match(r"[^/]+:", url) else str(existing_path(key, url, folder, hint)), ref)
     check_revision(key, ref)
     if not source.local and not re.fullmatch(r"\w[^\s~^:?*\[\\{]*", ref):
         hint = "Name a branch, a tag or all 40 digits of a commit. Only a local checkout takes any revision."

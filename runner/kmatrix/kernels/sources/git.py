@@ -10,10 +10,10 @@ from pathlib import Path
 
 from kmatrix.host import cache, process
 from kmatrix.host.console import say, warn
-from kmatrix.host.errors import BadInput, Failure
+from kmatrix.host.errors import BadInput, Failure, blame
 from kmatrix.host.urls import with_login
 from kmatrix.kernels.sources.contents import SourceFile
-from kmatrix.plan.kernel_spec import Git
+from kmatrix.plan.kernel_spec import Git, KernelSpec
 
 # Reading a user's repository must not refresh its index, and nothing may wait for a password.
 # A commit's ID stands for its files in the cache, so `git replace` must not give it others.
@@ -105,6 +105,14 @@ def find_commit(source: Git) -> Commit:
     if not (commit := commit_named(folder, source.ref)):
         raise BadInput(f"{folder} has no commit {source.ref}", _how_to_find(folder, source.ref))
     return Commit(Path(shared), commit)
+
+
+def check_revisions(kernels: Iterable[KernelSpec]) -> None:
+    """Those of local repositories, which takes no time and no network."""
+    for kernel in dict.fromkeys(kernels):
+        if isinstance(kernel.source, Git) and kernel.source.local:
+            with blame(f"kernels.{kernel.name}"):
+                find_commit(kernel.source)
 
 
 def _how_to_find(folder: Path, ref: str) -> str:

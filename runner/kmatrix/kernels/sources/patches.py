@@ -14,7 +14,7 @@ from pathlib import Path
 from kmatrix.host import process
 from kmatrix.host.errors import BadInput
 from kmatrix.kernels.sources.contents import Changed, Contents, SourceFile, read_file, walk
-from kmatrix.plan.patch_lists import Patch
+from kmatrix.plan.sources.patch_lists import Patch
 
 _NAMED = re.compile(rb"^(?:---|\+\+\+|\*\*\*|Index:|diff --git) (\S[^\t\r\n]*)", re.MULTILINE)
 _DIFF = re.compile(rb"^(diff --git |@@ -\d|\*{15}\r?$)", re.MULTILINE)

@@ -31,7 +31,7 @@ from kmatrix.plan.kernel_spec import (
     SourceDeb,
     Tarball,
 )
-from kmatrix.plan.patch_lists import Patch
+from kmatrix.plan.sources.patch_lists import Patch
 
 _NEEDED = ("Makefile", "Kconfig", "arch/x86/Kconfig")
 _LISTED_PATCHES = 10

@@ -25,6 +25,7 @@ _UNKNOWN = Duration(source="nothing has been timed")
 def as_json(matrix: Matrix, duration: Duration = _UNKNOWN) -> dict[str, Any]:
     split = matrix.analysis.split
     return {
+        "kernels": {cell.kernel.name: masked(cell.kernel.text) for cell in matrix.cells},
         "cells": [
             {"kernel": cell.kernel.name, "variant": cell.variant.name, "wishes": cell.variant.choices}
             for cell in matrix.cells

@@ -5,7 +5,9 @@ import pytest
 
 from kmatrix.host.errors import BadInput
 from kmatrix.kernels.sources.patches import apply
-from kmatrix.plan.patch_lists import Patch
+from kmatrix.kernels.sources.trees import source_trees
+from kmatrix.plan.load import load_matrix
+from kmatrix.plan.sources.patch_lists import Patch
 
 BODY = ["a();", "b();", "c();", "d();", "e();", "f();"]
 ADDED = [*BODY[:3], "check();", *BODY[3:]]
@@ -109,3 +111,46 @@ def test_fuzz_is_said_on_every_run_and_recorded(shop, capsys):
             in capsys.readouterr().err
         )
     assert kernel.origin["fuzz"] == "a.patch: hunk 1 of kernel/file.h with fuzz 1"
+
+
+@pytest.mark.parametrize("given", ["out", "out/*.patch"])
+def test_a_folder_from_format_patch_gives_the_branch(shop, given):
+    shop.commit()
+    shop.git("mv", "kernel/fork.c", "kernel/clone.c")
+    shop.commit()
+    for name in ("kernel/clone.c", "kernel/new.c", "kernel/clone.c"):
+        shop.edit(name)
+        shop.commit()
+    shop.git(
+        "-c",
+        "user.name=a",
+        "-c",
+        "user.email=a@b",
+        "format-patch",
+        "-4",
+        "-v2",
+        "--cover-letter",
+        "-o",
+        "../out",
+    )
+    assert files_of(shop, f'patches = ["{given}"]', "git:linux#HEAD~4") == files_of(shop, "", "git:linux")
+
+
+def test_a_quilt_series_is_applied_with_each_patchs_options(shop):
+    texts = {
+        "z": "--- kernel/fork.c.orig\t2024-01-01\n+++ kernel/fork.c\t2024-01-01\n@@ -2 +2 @@\n-{}1;\n+{}2;\n",
+        "y": "--- x/a/kernel/fork.c\n+++ x/b/kernel/fork.c\n@@ -2 +2 @@\n-{}2;\n+{}3;\n",
+        "x": "--- a/kernel/fork.c\n+++ b/kernel/fork.c\n@@ -2 +2 @@\n-{}4;\n+{}3;\n",
+        "series": "z -p0\ny -p2\nx -R\n",
+    }
+    (shop.folder / "patches").mkdir()
+    for name, text in texts.items():
+        (shop.folder / "patches" / name).write_text(text.replace("{}", "int fork_n = "))
+    assert b"fork_n = 4;" in files_of(shop, 'patches = ["patches"]', "linux")["kernel/fork.c"].data
+
+
+def files_of(shop, table, source):
+    (cell,) = load_matrix(shop.matrix(table, source=source)).cells
+    with source_trees([cell.kernel]) as trees:
+        contents = trees[cell.kernel].contents
+        return dict(contents.read(contents.states()))
