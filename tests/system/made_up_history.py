@@ -10,7 +10,7 @@ import subprocess
 from pathlib import Path
 
 from kmatrix.host import cache
-from kmatrix.kernels.sources.trees import source_tree
+from kmatrix.kernels.sources.trees import source_trees
 from kmatrix.plan.kernel_spec import DebianPackage, KernelSpec
 
 COMMITS = 48
@@ -27,7 +27,6 @@ launcher = "linux"
 [kernels.linux]
 source = "{source}"
 config = "qemu"
-[variants.default]
 """
 
 # A turn of the loop is three instructions.
@@ -52,9 +51,13 @@ _GETPPID = "SYSCALL_DEFINE0(getppid)\n{\n\tint pid;\n\n"
 def repository():
     """A checkout with no files in it: only its commits are of use."""
     spec = KernelSpec("linux", "", source=DebianPackage("", "linux-source-6.12"))
-    with source_tree(spec) as tree:
+    with source_trees([spec]) as trees:
+        tree = trees[spec]
         inputs = {"tree": tree.identity, "commits": COMMITS, "broken": BROKEN, "culprits": CULPRITS}
-        return cache.cached("histories", inputs, lambda entry: _make(entry / "linux", tree.path)) / "linux"
+        return (
+            cache.cached("histories", inputs, lambda entry: _make(entry / "linux", tree.contents.folder))
+            / "linux"
+        )
 
 
 def commit(branch, number):
