@@ -108,3 +108,20 @@ def test_a_table_that_is_not_listed_is_pointed_out(tmp_path, capsys):
 def test_a_command_under_a_built_in_name_is_warned_of(capsys):
     assert not spec("http", 'command = "true"').table.debian
     assert "replaces the built-in whole" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("keys", "told"),
+    [
+        ('keep = ["../x"]', "cannot hold"),
+        ('keep = ["$HOME/x"]', "cannot hold"),
+        ('keep = ["*.{log,txt}"]', "cannot hold"),
+        ('keep = ["/"]', "cannot hold"),
+        ('keep = ["/proc/interrupts"]', "is the kernel's"),
+        ("keep_mb = 65", "keep_mb is 65"),
+        ('profile_by = "getpid"', "no metric"),
+    ],
+)
+def test_what_cannot_be_kept_or_profiled_by_is_refused(keys, told):
+    with pytest.raises(BadInput, match=told):
+        spec("syscall", keys)

@@ -24,6 +24,7 @@ from kmatrix.stats.verdicts import FALSE_DISCOVERY_RATE, Margins
 
 MOST_SYMBOLS = 300
 _KERNEL, _BUSY = "[kernel]", "[busy]"
+_SUMS = (_BUSY, _KERNEL, USER)
 _NORMAL_95 = 1.96
 
 
@@ -38,17 +39,30 @@ class Shift(NamedTuple):
 
 
 class ProfiledBoot(NamedTuple):
-    """`number` is its place among the samples' boots."""
+    """`number` is its place among the samples' boots. A `timed` one was sampled by the time of day."""
 
     number: int
     record: Profiled
+    timed: bool
 
-    def busy(self, part: str) -> int:
-        return _own_samples(self.record.stacks).get(part, Counter())[_BUSY]
+    def samples(self, part: str) -> Counter[str]:
+        return _own_samples(self.record.stacks).get(part, Counter())
+
+    def period(self, part: str) -> float:
+        """A timer skips the samples that it is late for, as on a busy host, so those that it did take share
+        the time that passed. Counted instructions and cycles are skipped by no busy CPU."""
+        taken = self.samples(part)[_BUSY] + self.samples(part)[IDLE]
+        return self._nanoseconds(part) / taken if self.timed and taken else self.record.period
 
     def each_sample(self, part: str) -> float:
         """The time that one stands for, in a unit of that part's work."""
-        return self.record.period / self.record.work[part]
+        return self.period(part) / self.record.work[part]
+
+    def idle(self, part: str) -> float:
+        return max(0.0, 1 - self.samples(part)[_BUSY] * self.period(part) / self._nanoseconds(part))
+
+    def _nanoseconds(self, part: str) -> float:
+        return self.record.seconds[part] * 1e9 * self.record.cpus
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,6 +94,7 @@ class Profile:
         """The mean time of each stack on these boots, without its part."""
         times: dict[Stack, float] = {}
         for boot in boots:
+            each = {part: boot.each_sample(part) * w / len(boots) for part, w in self.weights.items()}
             for (part, *frames), count in unfold(boot.record.stacks).items():
                 if part in self.weights and frames != [IDLE]:
                     names = list(map(plain, frames))
@@ -87,8 +102,7 @@ class Profile:
                     stack = tuple(
                         n for at, n in enumerate(names) if n == frames[at] or n not in names[:at][-1:]
                     )
-                    time = count * boot.each_sample(part) * self.weights[part] / len(boots)
-                    times[stack] = times.get(stack, 0) + time
+                    times[stack] = times.get(stack, 0) + count * each[part]
         return times
 
 
@@ -102,9 +116,9 @@ def _own_samples(stacks: str) -> dict[str, Counter[str]]:
     """By part and by the function that ran. Raises ValueError."""
     parts: dict[str, Counter[str]] = {}
     for stack, count in unfold(stacks).items():
-        if (name := plain(stack[-1])) != IDLE:
-            names = [name, _BUSY, *[_KERNEL] * (name != USER)]
-            parts.setdefault(stack[0], Counter()).update(dict.fromkeys(names, count))
+        name = plain(stack[-1])
+        sums = () if name == IDLE else (_BUSY,) if name == USER else (_BUSY, _KERNEL)
+        parts.setdefault(stack[0], Counter()).update(dict.fromkeys((name, *sums), count))
     return parts
 
 
@@ -156,34 +170,26 @@ def compare(
     if not (weights := _weights(_parts(samples, workload, boots, metrics), others)):
         return None
     names, times, variances = _times(boots, weights)
-    changes = times[: len(own)].mean(axis=0) - times[len(own) :].mean(axis=0)
-    totals = [names.index(name) for name in (_BUSY, _KERNEL, USER)]
-    largest = [
-        column for column in np.argsort(-np.abs(changes), kind="stable").tolist() if column not in totals
-    ]
     index = index or BootIndex(samples)
     method, numbers = SEQUENTIAL if samples.sequential else FIXED_ROUNDS, np.array([b.number for b in boots])
     codes = index.codes({cell: 1.0, baseline: -1.0})
+    signs = np.array([1 / len(own)] * len(own) + [-1 / len(others)] * len(others))
+    # A few boots can agree by luck, so no interval is narrower than the counts of samples allow.
+    floors = np.outer(np.ones(len(boots)), _NORMAL_95 * np.sqrt(signs**2 @ variances) / 2)
 
-    def shifts(columns: Sequence[int], tests: int) -> Iterator[Shift]:
-        # A few boots can agree by luck, so no interval is narrower than the counts of samples allow.
-        spread = (variances[: len(own)] / len(own) ** 2).sum(0) + (
-            variances[len(own) :] / len(others) ** 2
-        ).sum(0)
-        floors = _NORMAL_95 * np.sqrt(spread) / 2
-        tables = [
-            index.table(numbers, times[:, c], np.full(len(boots), floors[c]), trim=False) for c in columns
-        ]
-        estimates = [method.contrast(table, codes) for table in tables]
-        rate = FALSE_DISCOVERY_RATE * len(columns) / max(tests, 1)
-        judgements = method.judge([(estimate, Margins(0, 0)) for estimate in estimates], rate, (), False)
-        for column, table, estimate, judged in zip(columns, tables, estimates, judgements, strict=True):
-            ends = (estimate.effect - estimate.half_width, estimate.effect + estimate.half_width)
-            level = table.level(index.cell_codes[baseline], codes, estimate)
-            interval = (_tidy(ends[0]), _tidy(ends[1])) if estimate.freedom else None
-            clear = judged.significant and estimate.excludes_zero
-            yield Shift(names[column], _tidy(estimate.effect), interval, _tidy(level), clear)
+    def shifts(columns: Sequence[int], among: int) -> Iterator[Shift]:
+        tables = [index.table(numbers, times[:, c], floors[:, c], trim=False) for c in columns]
+        tests = [(method.contrast(table, codes), Margins(0, 0)) for table in tables]
+        judgements = method.judge(tests, FALSE_DISCOVERY_RATE * len(columns) / max(among, 1), (), False)
+        for column, table, (estimate, _), judged in zip(columns, tables, tests, judgements, strict=True):
+            change, width = estimate.effect, estimate.half_width
+            interval = (_tidy(change - width), _tidy(change + width)) if estimate.freedom else None
+            level = _tidy(table.level(index.cell_codes[baseline], codes, estimate))
+            yield Shift(names[column], _tidy(change), interval, level, judged.significant)
 
+    totals = [names.index(name) for name in _SUMS]
+    largest = [c for c in np.argsort(-np.abs(signs @ times), kind="stable").tolist() if c not in totals]
+    symbols = sorted(shifts(largest[:MOST_SYMBOLS], len(largest)), key=lambda s: (-s.change, s.symbol))
     busy, kernel, user = shifts(totals, len(totals))
     return Profile(
         cell=cell,
@@ -192,9 +198,7 @@ def compare(
         cpu=samples.boots[first.number].cpu,
         event=first.record.event,
         by=first.record.by,
-        symbols=tuple(
-            sorted(shifts(largest[:MOST_SYMBOLS], len(largest)), key=lambda s: (-s.change, s.symbol))
-        ),
+        symbols=tuple(symbols),
         busy=busy,
         kernel=kernel,
         user=user,
@@ -223,7 +227,8 @@ def _alike(
             for record in boot.recorded.profiles:
                 if record.workload == first_name(workload) and not fault(record):
                     sides = kinds.setdefault((boot.cpu, record.event, record.by), [[] for _ in cells])
-                    sides[cells.index(boot.cell)].append(ProfiledBoot(number, record))
+                    timed = record.event == CPU_CLOCK and samples.clock == "time"
+                    sides[cells.index(boot.cell)].append(ProfiledBoot(number, record, timed))
                     break
     return max(filter(all, kinds.values()), key=lambda sides: min(map(len, sides)), default=None)
 
@@ -241,31 +246,24 @@ def _seconds(boots: Sequence[ProfiledBoot], part: str) -> float:
 
 
 def _idle(boots: Sequence[ProfiledBoot], parts: Collection[str]) -> float:
-    """What the busy samples leave, since an idle CPU is not sampled steadily."""
-    busy = (
-        boot.busy(part) * boot.record.period / 1e9 / boot.record.seconds[part] / boot.record.cpus
-        for boot in boots
-        for part in parts
-    )
-    return _tidy(max(0.0, 1 - fmean(busy)))
+    return _tidy(fmean(boot.idle(part) for boot in boots for part in parts))
 
 
 def _weights(parts: Sequence[str], baseline: Sequence[ProfiledBoot]) -> dict[str, float]:
-    means = {part: fmean(boot.busy(part) * boot.each_sample(part) for boot in baseline) for part in parts}
+    means = {p: fmean(b.samples(p)[_BUSY] * b.each_sample(p) for b in baseline) for p in parts}
     means = {part: mean for part, mean in means.items() if mean}
     return {part: 1 / mean / len(means) for part, mean in means.items()}
 
 
 def _times(boots: Sequence[ProfiledBoot], weights: Mapping[str, float]) -> tuple[list[str], Floats, Floats]:
     """The names, each one's time on each boot, and the variance that sampling alone gives that."""
-    counts = [_own_samples(boot.record.stacks) for boot in boots]
-    names = sorted({_BUSY, _KERNEL, USER}.union(*(own.get(p, ()) for own in counts for p in weights)))
+    names = sorted(set(_SUMS).union(*(boot.samples(part) for boot in boots for part in weights)) - {IDLE})
     columns = {name: column for column, name in enumerate(names)}
     times, variances = np.zeros((2, len(boots), len(names)))
-    for row, (boot, own) in enumerate(zip(boots, counts, strict=True)):
+    for row, boot in enumerate(boots):
         for part, weight in weights.items():
             each = boot.each_sample(part) * weight
-            for name, count in own.get(part, Counter()).items():
+            for name, count in (item for item in boot.samples(part).items() if item[0] != IDLE):
                 times[row, columns[name]] += count * each
                 # A timer samples evenly, so chance moves samples between functions and leaves their sum.
                 variances[row, columns[name]] += (1 if name == _BUSY else count) * each**2

@@ -31,7 +31,8 @@ def shown(results: Results, everything: bool, page: bool) -> list[Profile]:
         real = not any(map(results.samples.is_control_cell, (profile.cell, profile.baseline)))
         return real, any(shift.clear for shift in profile.symbols), abs(profile.kernel.change)
 
-    return sorted(compared(results), key=rank, reverse=True)[: _limits(everything, page)[0]]
+    chosen = sorted(compared(results), key=rank, reverse=True)[: _limits(everything, page)[0]]
+    return [one for one in chosen if everything or page or one is chosen[0] or rank(one)[1]]
 
 
 def _limits(everything: bool, page: bool) -> tuple[int | None, int]:
@@ -113,7 +114,7 @@ def _legend(profile: Profile, most: int) -> list[str]:
 def _totals(profile: Profile) -> str:
     kernel, user, elapsed = map(share, (profile.kernel.change, profile.user.change, profile.elapsed))
     text = f"In all: kernel {kernel}, user space {user}, elapsed time {elapsed}."
-    if not profile.idle or max(profile.idle) < 0.02:
+    if not profile.idle or abs(profile.idle[1] - profile.idle[0]) < 0.03:
         return text
     return f"{text} The CPUs were idle for {profile.idle[1]:.0%} of that, against {profile.idle[0]:.0%}."
 

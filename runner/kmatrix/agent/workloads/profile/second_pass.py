@@ -3,7 +3,6 @@
 import contextlib
 import functools
 import os
-import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -76,10 +75,7 @@ def period(event: str, facts: Facts, seconds: float) -> int:
     # With one period on every boot, a loop could be caught at the same few places each time.
     with open("/dev/urandom", "rb", buffering=0) as random:
         nanoseconds *= 1 + random.read(1)[0] / 25_000
-    if event == CYCLES:
-        return round(nanoseconds * _CYCLES_A_NANOSECOND)
-    # Without high-resolution timers, samples come only with the tick.
-    return round(max(nanoseconds, 1e9 * time.clock_getres(time.CLOCK_MONOTONIC)))
+    return round(nanoseconds * (_CYCLES_A_NANOSECOND if event == CYCLES else 1))
 
 
 def _sampled(workload: Workload, folder: str, event: str, between: int, run: Run) -> Profiled:
