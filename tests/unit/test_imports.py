@@ -11,7 +11,7 @@ from kmatrix.initramfs.agent_files import imported_modules, standard_modules
 
 STAGES = (
     *("formats", "mitigations", "stats", "linux", "agent", "host", "plan", "kernels", "packs", "initramfs"),
-    *("results", "image", "targets", "report", "cli"),
+    *("results", "image", "targets", "report", "bisect", "cli"),
 )
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import argcomplete
 
 from kmatrix import __version__
-from kmatrix.cli import fleet, host, image, kernels, launch, plan, qemu, report, system, workloads
+from kmatrix.cli import bisect, fleet, host, image, kernels, launch, plan, qemu, report, system, workloads
 from kmatrix.cli.command import drop_results, flush_results
 from kmatrix.cli.gate import after_failure
 from kmatrix.host.console import say
@@ -21,7 +21,7 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"kmatrix {__version__}")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (plan, image, qemu, launch, system, fleet, report, workloads, kernels, host):
+    for module in (plan, image, qemu, launch, system, fleet, report, bisect, workloads, kernels, host):
         module.add_commands(commands)
     return top
 
