@@ -1,0 +1,45 @@
+"""From a complete sweep to the one figure that each boot gives the search."""
+
+from dataclasses import replace
+
+from kmatrix.bisect.evidence import Trial
+from kmatrix.bisect.matrices import Subject
+from kmatrix.bisect.repository import short
+from kmatrix.host.errors import BadInput, suggest
+from kmatrix.report.measures import boot_values
+from kmatrix.report.samples import Samples
+
+
+def measured(trial: Trial, samples: Samples, subject: Subject) -> Trial:
+    """Only boots that proved their state count, as in a report."""
+    metrics = {str(metric): metric for metric in samples.readings}
+    if not (metric := metrics.get(subject.name)):
+        if metrics:
+            raise BadInput(f"--metric: the workload gave no {subject.name}", suggest(subject.name, metrics))
+        return trial
+    commits = {subject.cell_of(commit): commit for commit in trial.commits}
+    taken = boot_values(metric, samples.readings[metric])
+    values: dict[str, dict[str, float]] = {}
+    for index, value in zip(taken.boots.tolist(), taken.values.tolist(), strict=True):
+        boot = samples.boots[index]
+        if not value:
+            raise BadInput(
+                f"--metric: {subject.name} was 0 on a boot of {short(commits[boot.cell])}",
+                "bisect compares ratios. Choose a metric that stays above 0, or give the workload more work.",
+            )
+        values.setdefault(commits[boot.cell], {})[f"{boot.host} {boot.round}"] = value
+    return replace(trial, values=values, unit=metric.unit, better=metric.better, step=taken.step)
+
+
+def why_silent(samples: Samples, subject: Subject, commit: str) -> str:
+    """Why a commit gave no figure, to follow its name."""
+    cell = subject.cell_of(commit)
+    boots = [boot.recorded for boot in samples.boots if boot.cell == cell and boot.recorded]
+    for recorded in boots:
+        if recorded.status == "unverified":
+            return f"is not in the state that the variant asks for: {recorded.reason}"
+        if recorded.status == "ok":
+            errors = [part.result.error for part in recorded.measured if part.result.error]
+            cause = [*errors, *samples.unlike_work, f"it gave no {subject.name}"][0]
+            return f"boots, but its workload does not count: {cause}"
+    return "does not boot" + (f": {boots[-1].reason}" if boots else "")
