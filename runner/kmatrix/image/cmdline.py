@@ -14,6 +14,8 @@ LIMIT = 1460
 # Nothing that the launcher does to the CPU may reach a cell: no 5-level paging, no hardware-managed
 # P-states, and of the mitigations what their table says.
 _NEUTRAL = ("no5lvl", "intel_pstate=no_hwp")
+# These shorten the start alone. They come first, so that a variant can undo them.
+_QUICK = ("quiet", "cryptomgr.notests")
 _SERIAL_ADDRESSES = (0x3F8, 0x2F8, 0x3E8, 0x2E8)
 
 
@@ -40,7 +42,7 @@ def _common(image: str, settings: Settings) -> list[str]:
 def launcher_cmdline(image: str, settings: Settings, table: Mitigations) -> str:
     """A panic halts the launcher. Resetting at once would only start it again."""
     neutral = dict.fromkeys([*_NEUTRAL, *(word for row in table.values() for word in row.launcher)])
-    return " ".join(["quiet", *neutral, "panic=0", crash_area.RESERVATION, *_common(image, settings)])
+    return " ".join([*_QUICK, *neutral, "panic=0", crash_area.RESERVATION, *_common(image, settings)])
 
 
 def early_console(settings: Settings) -> str:
@@ -55,7 +57,7 @@ def early_console(settings: Settings) -> str:
 
 def cell_cmdline(name: str, parameters: Sequence[str], image: str, settings: Settings) -> str:
     """The sweep's own parameters come last, so that a host's command line cannot undo them."""
-    cmdline = " ".join(["quiet", *parameters, "panic=2", "oops=panic", *_common(image, settings)])
+    cmdline = " ".join([*_QUICK, *parameters, "panic=2", "oops=panic", *_common(image, settings)])
     if (length := len(cmdline.encode())) > LIMIT:
         raise BadInput(
             f"the command line of {name} has {length} bytes, and {LIMIT} fit", "Shorten its cmdline."

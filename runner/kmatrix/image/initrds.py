@@ -21,6 +21,7 @@ class Initrds:
     def __init__(self, rootfs: Rootfs, workloads: Mapping[str, Path], stamp: Stamp) -> None:
         self._shared = (rootfs.cpio, agent_layer(rootfs, workloads))
         self._extra_modules = stamp.settings.modules
+        self._default_rootfs = bool(rootfs.python)
         self._stamp = stamp_layer(stamp)
         self._common = functools.cache(self._compress)
         self._modules = functools.cache(archive.compressed)
@@ -30,7 +31,9 @@ class Initrds:
         compression = archive.compression_for(kernel.options)
         *shared, stamp = self._common(compression)
         if (key := (kernel.image, kernel.modules)) not in self._layers:
-            self._layers[key] = modules_layer(kernel, self._extra_modules)
+            self._layers[key] = modules_layer(
+                kernel, self._extra_modules, default_rootfs=self._default_rootfs
+            )
         modules = self._layers[key]
         return [*shared, *([self._modules(modules, compression)] if modules else []), stamp]
 

@@ -83,7 +83,7 @@ class RunningKernel:
             drivers.load("loop", "squashfs")
         if plan.scratch:
             drivers.load("loop", "ext4")
-        programs.run("ip", "link", "set", "lo", "up")
+        tuning.bring_up_loopback()
         self._sysctls_taken = tuning.apply(self.settings, cell.sysctls)
         tuning.wait_for_clocksource()
 
