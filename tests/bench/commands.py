@@ -3,7 +3,7 @@
 import sys
 
 from kmatrix.host.files import resource
-from tests.bench.figures import Figure, cost, median_wall
+from tests.bench.figures import Figure, cost, median_cpu
 from tests.system.harness import KMATRIX
 from tests.unit.report import made_up
 
@@ -11,9 +11,10 @@ ROUNDS, METRICS = 400, 80
 
 
 def start(folder):
-    python = median_wall(15, sys.executable, "-c", "")
+    python = median_cpu(15, sys.executable, "-c", "")
     for arguments in (["--help"], ["plan", resource("examples/smoke.toml")]):
-        yield Figure(f"`{arguments[0]}`", median_wall(15, KMATRIX, *arguments), "starting Python", python)
+        seconds = median_cpu(15, KMATRIX, *arguments)
+        yield Figure(f"`{arguments[0]}`", seconds, "starting Python", python, unit="CPU s")
 
 
 def report(folder):
@@ -28,5 +29,5 @@ def report(folder):
     samples = table.read_bytes().count(b"\n") - 1
     for name, (small, large) in found.items():
         what = f"`report` on {name} of {samples:,} samples"
-        yield Figure(what, large.wall, "a tenth of them", small.wall, 12)
+        yield Figure(what, large.cpu, "a tenth of them", small.cpu, 12, unit="CPU s")
         yield Figure("its memory", large.memory, "a tenth of them", small.memory, 12, unit="MB")

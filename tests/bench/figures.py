@@ -64,5 +64,5 @@ def cost(*command, **options):
     return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
 
 
-def median_wall(times, *command):
-    return statistics.median(cost(*command).wall for _ in range(times))
+def median_cpu(times, *command):
+    return statistics.median(cost(*command).cpu for _ in range(times))

@@ -1,13 +1,9 @@
 """The time between two boots' workloads, as the host's clock sees it on the guest's console."""
 
-import itertools
-import os
 import re
+import shutil
 import statistics
-import time
 from dataclasses import replace
-from pathlib import Path
-from typing import NamedTuple
 
 from kmatrix.formats.records import Ended
 from kmatrix.results.history import read_history
@@ -15,12 +11,15 @@ from kmatrix.results.opening import load_history, open_image
 from kmatrix.targets.qemu.guest import Guest
 from tests.bench import kexec_loop
 from tests.bench.figures import Figure
+from tests.bench.turns import Listener, listen
 from tests.system import harness
 from tests.system.debian_guest import make_guest
+from tests.system.test_released_image import build_with_the_release
 
-HOPS = 7
+HOPS = 6
 BOOTS = 1000
 RUNNING = "running nothing"
+SCRIPT, SMALL_HOP = "a script that only kexecs", "a hop, `qemu` configuration"
 # The workload's own few milliseconds count as part of the hop.
 MATRIX = """
 workloads = ["nothing"]
@@ -34,44 +33,38 @@ repeat = 1
 """
 
 
-class Line(NamedTuple):
-    """`cpu` is QEMU's CPU time so far. It leaves out the guest's waits, and the host's load moves it less."""
-
-    wall: float
-    cpu: float
-    text: str
-
-
 def hops(folder):
-    yield from _against_the_loop(folder / "stock", harness.STOCK, "Debian's kernel")
-    yield from _against_the_loop(folder / "small", harness.SMALL, "`qemu` configuration", 1.5)
+    ours, script = _sweep(stock := _image(folder / "stock", harness.STOCK)), _script(stock)
+    matrix = (folder / "stock/matrix.toml").read_text()
+    (folder / "release").mkdir()
+    release = _sweep(build_with_the_release(folder / "release", matrix))
+    listen(folder, [ours, release, script], HOPS)
+    yield from _figures("a hop, Debian's kernel", ours, "the first release's", release, 0.8)
+    yield from _figures("the same", ours, SCRIPT, script)
+    yield from _stages(stock, ours)
+
+    ours, script = _sweep(small := _image(folder / "small", harness.SMALL)), _script(small)
+    listen(folder, [ours, script], HOPS)
+    yield from _figures(SMALL_HOP, ours, SCRIPT, script, 1.5)
+    yield from _stages(small, ours)
 
 
 def reboot(folder):
-    debian = make_guest(
-        folder / "debian.img", "echo is up; reboot", kernel="linux-image-amd64", trimmed=False
-    )
-    seconds = _interval(_listen(debian, "is up", 3), "is up")
-    hop = _hop(_image(folder, harness.SMALL))
-    yield Figure("a hop, `qemu` configuration", hop, "rebooting Debian", seconds, 8, less=True)
+    disk = make_guest(folder / "debian.img", "echo is up; reboot", kernel="linux-image-amd64", trimmed=False)
+    ours, debian = _sweep(_image(folder, harness.SMALL)), Listener(Guest().command(disk), "is up")
+    listen(folder, [ours, debian], 2)
+    yield from _figures(SMALL_HOP, ours, "rebooting Debian", debian, 8, less=True)
 
 
 def late(folder):
     image = _image(folder, harness.SMALL, BOOTS)
-    early = _hop(image)
-    _repeat_a_boot(image, until=BOOTS - HOPS - 2)
-    yield Figure(f"a hop at the end of {BOOTS:,} boots", _hop(image), "one at their start", early, 1.2)
-
-
-def _against_the_loop(folder, kernel, name, target=None):
-    image, script = _image(folder, kernel), "a script that only kexecs"
-    lines = _listen(image, RUNNING, HOPS)
-    loop = _listen(folder / "loop", kexec_loop.MARK, HOPS, [*Guest().machine(), *kexec_loop.arguments(image)])
-    hop, cpu = _interval(lines, RUNNING), _interval(lines, RUNNING, "cpu")
-    yield Figure(f"a hop, {name}", hop, script, _interval(loop, kexec_loop.MARK), target)
-    yield Figure("- in QEMU's CPU time", cpu, script, _interval(loop, kexec_loop.MARK, "cpu"))
-    for stage, seconds in _stages(image, lines).items():
-        yield Figure(f"- {stage}", seconds, "the hop", hop)
+    copy = shutil.copyfile(image, folder / "late.img")
+    with harness.boot(copy) as machine:
+        machine.wait_for("boot 2 of")
+    _repeat_a_boot(copy, until=BOOTS - HOPS - 3)
+    first, last = _sweep(image), _sweep(copy)
+    listen(folder, [first, last], HOPS)
+    yield from _figures(f"a hop at the end of {BOOTS:,} boots", last, "one at their start", first, 1.2)
 
 
 def _image(folder, kernel, rounds=HOPS + 2):
@@ -79,38 +72,23 @@ def _image(folder, kernel, rounds=HOPS + 2):
     return harness.build(folder, MATRIX.format(kernel=kernel, rounds=rounds))
 
 
-def _hop(image):
-    return _interval(_listen(image, RUNNING, HOPS), RUNNING)
+def _sweep(image):
+    return Listener(Guest().command(image), RUNNING)
 
 
-def _listen(disk, mark, count, command=None):
-    """The console's lines over `count` intervals between marks."""
-    lines = []
-    with harness.boot(disk, command=command) as machine:
-        while len(_times(lines, mark)) <= count:
-            text = machine.wait_for("")
-            lines.append(Line(time.monotonic(), _cpu_time(machine.qemu.pid), text))
-    return lines
+def _script(image):
+    return Listener([*Guest().machine(), *kexec_loop.arguments(image)], kexec_loop.MARK)
 
 
-def _cpu_time(pid):
-    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
-    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+def _figures(what, ours, against, theirs, target=None, *, less=False):
+    yield Figure(what, ours.interval("wall"), against, theirs.interval("wall"), target, less)
+    yield Figure("- in QEMU's CPU time", ours.interval("cpu"), "", theirs.interval("cpu"), target, less)
 
 
-def _times(lines, mark, clock="wall"):
-    return [getattr(line, clock) for line in lines if mark in line.text]
-
-
-def _interval(lines, mark, clock="wall"):
-    times = _times(lines, mark, clock)
-    return statistics.median(later - earlier for earlier, later in itertools.pairwise(times))
-
-
-def _stages(image, lines):
+def _stages(image, sweep):
     """Where a hop's time goes. The stages within the new kernel are by its own clock."""
-    running, leaving = _times(lines, RUNNING), _times(lines, "kmatrix: boot ")
-    uptimes = [_uptime(line.text, RUNNING) for line in lines if RUNNING in line.text]
+    running, leaving = sweep.times("wall"), sweep.times("wall", "kmatrix: boot ")
+    uptimes = [_uptime(line.text, RUNNING) for line in sweep.lines if RUNNING in line.text]
     inits = [
         _uptime(recorded.arrived.log, "Run /init")
         for recorded in load_history(image).recorded_boots
@@ -125,7 +103,9 @@ def _stages(image, lines):
         }
         for n in range(1, HOPS + 1)
     ]
-    return {stage: statistics.median(hop[stage] for hop in hops) for stage in hops[0]}
+    for stage in hops[0]:
+        seconds = statistics.mean(hop[stage] for hop in hops)
+        yield Figure(f"- {stage}", seconds, "the hop", sweep.interval("wall"))
 
 
 def _uptime(log, message):

@@ -25,12 +25,12 @@ command = "echo @metric answer 42 ms lower"
 """
 
 
-def build_with_the_release(folder):
+def build_with_the_release(folder, matrix=MATRIX):
     checkout = Path(__file__).parents[2]
     archive = subprocess.run(["git", "archive", RELEASE], cwd=checkout, capture_output=True)
     assert not archive.returncode, f"this test needs the commit {RELEASE}; try git fetch --unshallow"
     subprocess.run(["tar", "-x"], input=archive.stdout, cwd=folder, check=True)
-    (folder / "matrix.toml").write_text(MATRIX)
+    (folder / "matrix.toml").write_text(matrix)
     program = "import sys; from kmatrix.cli.main import main; sys.exit(main())"
     command = [sys.executable, "-c", program, "build", "matrix.toml", "-o", "sweep.img"]
     subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(folder / "runner")}, check=True)
