@@ -14,10 +14,10 @@ echo @note scheduler $(cat migration_cost_ns preempt; grep -o '[A-Z_]*WAKEUP_PRE
 """
 MATRIX = f"""
 rounds = 1
-workloads = ["first", "tune", "second", "lock", "third"]
+workloads = ["first", "tune", "second", "drivers", "lock", "third"]
 {STOCK}
 [variants.tuned]
-cmdline = "transparent_hugepages=never nopti for_the_workload"
+cmdline = "transparent_hugepages=never nopti virtio-blk.queue_depth=32 for_the_workload"
 [sysctl]
 vm.swappiness = 7
 vm.drop_caches = 3
@@ -35,6 +35,14 @@ echo 7 >/mnt/sched/migration_cost_ns
 echo full >/mnt/sched/preempt
 echo NO_WAKEUP_PREEMPTION >/mnt/sched/features
 {LOOK}'''
+[workload.drivers]
+command = '''
+echo @note options $(cat /sys/module/virtio_blk/parameters/queue_depth)
+mount -t squashfs /dev/null /mnt || true
+echo @note requested $(grep -c squashfs /proc/filesystems)
+echo @note loopback $(ip -o -4 address show lo up | grep -o 'inet [^ ]*')
+echo @note loaded $(cut -d ' ' -f 1 /proc/modules | sort | grep -v ^virtio)
+'''
 [workload.lock]
 command = "echo 1 >/proc/sys/kernel/modules_disabled"
 """ + "".join(f"[workload.{name}]\ncommand = '''{LOOK}'''\n" for name in ("first", "second", "third"))
@@ -60,6 +68,12 @@ def test_sysctls_count_in_any_spelling_that_the_kernel_takes(boot):
 def test_parameters_that_the_kernel_does_not_know_are_named(boot):
     assert boot.unknown_parameters == ("transparent_hugepages=never", "for_the_workload")
     assert {"transparent_hugepages", "for_the_workload"} <= set(boot.facts.handed_to_init)
+
+
+def test_modules_come_with_their_options_and_when_the_kernel_asks(results):
+    notes = results["drivers"].notes
+    assert (notes["options"], notes["requested"], notes["loopback"]) == ("32", "1", "inet 127.0.0.1/8")
+    assert {"msr", "ramoops", "i6300esb", "iTCO_wdt", "crc32c_intel"} <= set(notes["loaded"].split())
 
 
 def test_what_a_workload_set_is_put_back(results):

@@ -1,5 +1,6 @@
 """Where the agent starts, in the launcher and in every cell. It puts the machine together from its parts."""
 
+import contextlib
 import os
 import sys
 from typing import TYPE_CHECKING, NoReturn
@@ -14,12 +15,14 @@ from kmatrix.formats import codec
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.plan import STAMP, Stamp
 from kmatrix.formats.text import words
-from kmatrix.linux import entropy, sysfs
+from kmatrix.linux import entropy, libc, sysfs
 from kmatrix.linux.errors import Stop
 
 # What only a launched sweep needs is imported late, since every hop pays for each import.
 if TYPE_CHECKING:
     from kmatrix.formats.launch import LaunchInfo
+
+_MODULES = "/usr/lib/kmatrix/modules"
 
 
 def main() -> NoReturn:
@@ -28,6 +31,7 @@ def main() -> NoReturn:
     if not stamp or parameters.get("kmatrix.image") != stamp.id or os.getppid() != 1:
         print("The kmatrix agent replaces the running kernel. It runs only in its image.", file=sys.stderr)
         sys.exit(2)
+    _mount_the_rest()
     wanted = Wanted(
         stamp.id,
         token=parameters.get("kmatrix.token", ""),
@@ -58,6 +62,17 @@ def main() -> NoReturn:
     )
     sweep = Sweep(Machine(kernel, disk, transitions, limits), journal, position)
     sweep.run(launcher=launcher, passing=wanted.offset if PASSING in parameters else None)
+
+
+def _mount_the_rest() -> None:
+    """What /init does not need itself. There, each of these would take the start of a program."""
+    libc.mount("sys", "/sys", "sysfs")
+    for folder in ("/tmp", "/lib/modules"):
+        os.makedirs(folder, exist_ok=True)
+    with contextlib.suppress(OSError):  # a kernel can be built without it
+        libc.mount("tmp", "/tmp", "tmpfs", options="size=90%")
+    if os.path.isdir(_MODULES):
+        libc.mount(_MODULES, "/lib/modules", flags=libc.MS_BIND)
 
 
 def _read_launch() -> "LaunchInfo":

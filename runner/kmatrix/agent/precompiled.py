@@ -6,14 +6,27 @@ user's root file system, whose Python the build does not run.
 """
 
 import collections
-import dataclasses
 import gc
 import importlib
 import marshal
+import sys
 from collections.abc import Callable
 from types import CodeType, ModuleType
 
 _STORED = __file__.removesuffix(".py") + ".marshal"
+
+
+class _LateInspect(ModuleType):
+    """`inspect` is a fifth of all imports, and `dataclasses` may want it only to make up docstrings."""
+
+    @staticmethod
+    def signature(_: object, **options: object) -> str:
+        return ""
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("__"):  # the import statement itself asks for these
+            raise AttributeError(name)
+        return getattr(importlib.import_module("inspect"), name)
 
 
 def import_agent() -> ModuleType:
@@ -40,6 +53,10 @@ def store() -> None:
 
 def _import_with(code_for: Callable[[str, str], CodeType | str]) -> ModuleType:
     """A name in a module hides the built-in function from that module alone."""
+    sys.modules["inspect"] = _LateInspect("inspect")
+    import dataclasses
+
+    del sys.modules["inspect"]
     vars(dataclasses)["exec"] = lambda source, *scopes: exec(code_for(source, "exec"), *scopes)
     vars(collections)["eval"] = lambda source, *scopes: eval(code_for(source, "eval"), *scopes)
     agent = importlib.import_module("kmatrix.agent.main")

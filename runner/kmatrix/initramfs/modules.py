@@ -1,7 +1,9 @@
 """The modules that a sweep may need of a modular kernel."""
 
 import gzip
+import json
 import lzma
+import re
 import shutil
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -11,6 +13,10 @@ from kmatrix.initramfs import archive
 from kmatrix.initramfs.layers import HOME
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.linux.drivers import TABLE
+from kmatrix.linux.modprobe import INDEX, Index
+
+# Bytes. Up to this size lie the modules that every boot loads, and a virtual machine's disk drivers.
+_SMALL = 100_000
 
 
 def available(kernel: Kernel) -> dict[str, list[str]]:
@@ -36,8 +42,8 @@ def write_folder(kernel: Kernel, contents: Mapping[str, bytes], folder: Path) ->
     return folder
 
 
-def modules_layer(kernel: Kernel, extra: Iterable[str]) -> Path | None:
-    """A cpio archive. Each module stays compressed, so that a hop pays only for those that it loads."""
+def modules_layer(kernel: Kernel, extra: Iterable[str], *, default_rootfs: bool) -> Path | None:
+    """A cpio archive. A large module stays compressed, so that a hop pays for it only if it loads it."""
     folder, files = kernel.modules, needed(kernel, extra)
     if not folder or not files:
         return None
@@ -46,19 +52,51 @@ def modules_layer(kernel: Kernel, extra: Iterable[str]) -> Path | None:
         target = entry / "lib/modules" / kernel.release
         target.mkdir(parents=True)
         for file in files:
-            (target / f"{_name(file)}.ko.xz").write_bytes(_as_xz(folder / file))
+            if default_rootfs and len(content := uncompressed(folder / file)) <= _SMALL:
+                (target / f"{_name(file)}.ko").write_bytes(content)
+            else:
+                (target / f"{_name(file)}.ko.xz").write_bytes(_as_xz(folder / file))
         process.run(["depmod", "--basedir", entry, kernel.release])
-        for index in target.glob("modules.*"):
-            if index.name not in ("modules.dep", "modules.alias"):
-                index.unlink()
+        for table in target.glob("modules.*"):
+            if table.name not in ("modules.dep", "modules.alias"):
+                table.unlink()
+        if default_rootfs:
+            tables = ((target / f"modules.{name}").read_text() for name in ("dep", "alias"))
+            (target / INDEX).write_text(json.dumps(index(*tables)))
+            _put_off_modprobe(entry / "root", target.parent)
         (entry / "root" / HOME).mkdir(parents=True)
         target.parent.rename(entry / "root" / HOME / "modules")
         (entry / "modules.cpio").write_bytes(archive.pack(entry / "root"))
         shutil.rmtree(entry / "root")
 
-    contents = cache.key({file: cache.file_digest(folder / file) for file in files})
-    manifest = {"name": f"modules of {kernel.release}", "modules": contents, "recipe": cache.recipe(__file__)}
+    manifest = {
+        "name": f"modules of {kernel.release}",
+        "modules": cache.key({file: cache.file_digest(folder / file) for file in files}),
+        "default root file system": default_rootfs,
+        "recipe": cache.recipe(__file__),
+    }
     return cache.cached("initramfs", manifest, make) / "modules.cpio"
+
+
+def index(dependencies: str, aliases: str) -> Index:
+    """Of modules.dep and modules.alias."""
+    lines = (line.replace(":", " ").split() for line in dependencies.splitlines())
+    found = Index({_name(files[0]): files[::-1] for files in lines}, {})
+    for pattern, module in re.findall(r"^alias (\S+) (\S+)$", aliases, re.MULTILINE):
+        # Within brackets, a hyphen makes a range.
+        pattern = re.sub(r"(\[.*?\])|-", lambda match: match[1] or "_", pattern)
+        found.aliases.setdefault(re.split(r"[*?\[]", pattern)[0], []).append([pattern, module])
+    return found
+
+
+def _put_off_modprobe(root: Path, modules: Path) -> None:
+    """A starting kernel runs modprobe several times, in vain until the agent has mounted /lib/modules.
+
+    By way of that folder, there is no program to start until then.
+    """
+    (root / "sbin").mkdir(parents=True)
+    (root / "sbin/modprobe").symlink_to("/lib/modules/.modprobe")
+    (modules / ".modprobe").symlink_to("/bin/busybox")
 
 
 def _name(file: str) -> str:

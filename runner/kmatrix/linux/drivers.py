@@ -1,11 +1,10 @@
 """The drivers that a sweep may need, and loading those that this machine's devices ask for, as udev would."""
 
-import os
 from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from kmatrix.formats.plan import Settings
-from kmatrix.linux import kernel_log, programs, sysfs
+from kmatrix.linux import modprobe, sysfs
 
 # A `disk` makes a disk appear in /dev, whichever `controller` it hangs on. A virtio disk also needs a
 # `transport`. `packs` are what a workload's pack and the scratch area are mounted with.
@@ -90,15 +89,7 @@ _DISK_CLASSES = ("0x01", "0x0c03")  # storage, USB
 
 def load(*names: str) -> None:
     """A module that is built in, missing or of no use on this machine is no error."""
-    if names:
-        _modprobe("-a", *names)
-
-
-def _modprobe(*arguments: str) -> None:
-    if sysfs.exists(f"/lib/modules/{os.uname().release}/modules.dep"):
-        # BusyBox first offers each file as it is, and kernels that cannot unpack it complain.
-        with kernel_log.silence():
-            programs.run("modprobe", "-q", *arguments)
+    modprobe.load(*names)
 
 
 class Drivers:
@@ -135,7 +126,7 @@ def load_ipmi_watchdog() -> None:
             for name, value in sysfs.parameters().items()
             if name.startswith("ipmi_watchdog.")
         )
-        _modprobe("ipmi_watchdog", *options)
+        modprobe.run("ipmi_watchdog", *options)
 
 
 def load_for_cpu() -> None:

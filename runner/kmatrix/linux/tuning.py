@@ -1,14 +1,24 @@
 """Getting a cell fit to be timed, and fit to be left. Whether a setting took is for `verify` to say."""
 
+import contextlib
+import fcntl
+import struct
 import time
 
 from kmatrix.formats.plan import Settings
-from kmatrix.linux import drivers, facts, sysfs
+from kmatrix.linux import drivers, facts, libc, sysfs
 from kmatrix.linux.sysfs import CPU
 
 SMT = f"{CPU}/smt/control"
 _EARLY_CLOCKSOURCES = ("tsc-early", "jiffies", "refined-jiffies")
 _CLOCKSOURCE_WAIT = 10
+_AF_INET, _SOCK_DGRAM, _SIOCSIFFLAGS, _IFF_UP = 2, 2, 0x8914, 1
+
+
+def bring_up_loopback() -> None:
+    """Unless the kernel was built without networking."""
+    with contextlib.suppress(OSError), open(libc.call("socket", _AF_INET, _SOCK_DGRAM, 0), "rb", 0) as kernel:
+        fcntl.ioctl(kernel, _SIOCSIFFLAGS, struct.pack("16sH22x", b"lo", _IFF_UP))
 
 
 def apply(settings: Settings, sysctls: dict[str, str]) -> tuple[str, ...]:

@@ -134,8 +134,9 @@ def test_programs_have_to_be_for_x86_64(files, elf):
 
 def test_the_agent_runs_no_program_beyond_the_contract():
     run = set()
-    # That part runs on an installed system, and never in an initramfs.
-    for source in (source for source in agent_sources() if source.parent.name != "installed"):
+    # The one runs on an installed system, and the other brings its program along in a pack.
+    apart = ("installed", "profile")
+    for source in (source for source in agent_sources() if source.parent.name not in apart):
         for node in ast.walk(ast.parse(source.read_bytes())):
             starters = ("programs.run", "subprocess.run", "subprocess.Popen")
             if isinstance(node, ast.Call) and ast.unparse(node.func) in starters:
@@ -147,7 +148,7 @@ def test_the_agent_runs_no_program_beyond_the_contract():
 
 def test_init_runs_no_program_beyond_the_contract():
     commands, functions = shell.parse(resource("overlay/init").read_text())
-    built_in = {":", "[", "echo", "exec", "exit", "export", "printf", "read"}
+    built_in = {":", "[", "echo", "exec", "exit", "export", "printf", "read", "true"}
     run = {command.words[0] for command in commands if command.words} - built_in - functions
     assert {"cat", "mount", "python3"} <= run <= set(contract.PROGRAMS)
 
