@@ -11,7 +11,7 @@ from kmatrix.cli.launch import duration
 from kmatrix.cli.system import count, share
 from kmatrix.formats.text import words
 from kmatrix.host.console import say, warn
-from kmatrix.host.errors import BadInput
+from kmatrix.host.errors import BadInput, Failure
 from kmatrix.targets.fleet.messages import HostOptions
 
 if TYPE_CHECKING:
@@ -108,12 +108,9 @@ def _run(options: argparse.Namespace) -> int:
             say("Hosts that have begun go on. The same command takes up from here, and --cancel ends it all.")
             raise
         outcomes = [outcome(host, folder, cancelled=options.cancel) for host in hosts]
-        try:
-            if not options.dry_run:
-                _report(options.output)
-        finally:
-            _conclude(outcomes, table=not options.dry_run)
-    return 1 if any(each.trouble for each in outcomes) else 0
+        reported = options.dry_run or _report(options.output)
+    _conclude(outcomes, table=not options.dry_run)
+    return 0 if reported and not any(each.trouble for each in outcomes) else 1
 
 
 def show(plan: "FleetPlan") -> None:
@@ -155,21 +152,27 @@ def show(plan: "FleetPlan") -> None:
         warn("a provider's monitoring may reset or replace a server that is off the network. Switch that off")
 
 
-def _report(folder: Path) -> None:
+def _report(folder: Path) -> bool:
+    """False if there are results, and they give no report."""
     from kmatrix.results.opening import FLEET_HOSTS
     from kmatrix.targets.fleet.folder import REPORT
 
     if not (folder / FLEET_HOSTS).exists():
-        return
+        return True
     from kmatrix.report.analysis import analyse
     from kmatrix.report.read.inputs import load
     from kmatrix.report.write.output import write_report
 
-    results = analyse(load([folder]))
+    try:
+        results = analyse(load([folder]))
+    except Failure as failure:
+        warn(f"there is no report: {failure}\n{failure.hint}".rstrip())
+        return False
     write_report(results, "html", folder / REPORT, everything=False)
     write_report(results, "text", None, everything=False)
     print(end="", flush=True)
     say(f"\nThe report is also in {folder / REPORT}")
+    return True
 
 
 def _conclude(outcomes: Sequence["Outcome"], *, table: bool) -> None:

@@ -82,16 +82,11 @@ class Controller:
             raise BadInput(
                 "there is no terminal to ask on", "Add --yes to shut the hosts down, or --dry-run."
             )
+        self._check(source)
         try:
-            self._check(source)
-            if (count := len(hosts.waiting(self._all))) or options.dry_run:
-                goes_first = self._rehearses() and not self._at(Stage.RUNNING, Stage.AWAY)
-                first = hosts.waiting(self._all)[0].name if goes_first else ""
-                show(FleetPlan(source, self._all, options, first, self._patience(source.boots)))
-            if asks and count:
-                confirm(f"stop every service on {count} host{'s' * (count != 1)} and start the sweep")
-        except Failure:
-            self._clear(self._at(Stage.BARE, Stage.READY, Stage.REFUSED))
+            self._agree(source, show)
+        except (Failure, KeyboardInterrupt):
+            self._clear(self._at(Stage.READY, Stage.REFUSED))
             raise
         if not options.dry_run:
             self._see_through()
@@ -118,6 +113,15 @@ class Controller:
         self._folder.parcel.unlink(missing_ok=True)
         return self._all
 
+    def _agree(self, source: SweepSource, show: Callable[[FleetPlan], object]) -> None:
+        options, waiting = self._options, hosts.waiting(self._all)
+        if waiting or options.dry_run:
+            goes_first = self._rehearses() and not self._at(Stage.RUNNING, Stage.AWAY)
+            first = waiting[0].name if goes_first else ""
+            show(FleetPlan(source, self._all, options, first, self._patience(source.boots)))
+        if waiting and not (options.confirmed or options.dry_run):
+            confirm(f"stop every service on {_counted(waiting)} and start the sweep")
+
     def _check_same(self, source: SweepSource) -> None:
         if self._folder.memory.started and self._folder.memory.source != source.digest:
             raise BadInput(
@@ -127,7 +131,7 @@ class Controller:
 
     def _first_look(self) -> None:
         if unknown := self._at(Stage.BARE, Stage.LOST):
-            say(f"Looking at {len(unknown)} host{'s' * (len(unknown) != 1)}")
+            say(f"Looking at {_counted(unknown)}")
         self._look(unknown)
         self._update(hosts.without_twins(self._all))
 
@@ -148,7 +152,7 @@ class Controller:
         ]
         for step, stage, deed in steps:
             if chosen := self._at(stage):
-                say(f"{deed} {len(chosen)} host{'s' * (len(chosen) != 1)}")
+                say(f"{deed} {_counted(chosen)}")
             self._update(
                 (self._seen(host, answer) for host, answer in self._run(step, chosen)),
                 quiet=step == "install",
@@ -203,6 +207,9 @@ class Controller:
     def _start(self) -> None:
         rehearse = self._rehearses()
         chosen = hosts.to_start(self._all, self._options.most_down, rehearsed=not rehearse)
+        # A start that gets no answer has to be taken for a shutdown, and the dry run may be days old.
+        self._look([host for host in chosen if host.stage == Stage.READY])
+        chosen = [self._hosts[host.name] for host in chosen if self._hosts[host.name].stage == host.stage]
         self._give_way()
         self._update((replace(host, started=True) for host in chosen), quiet=True)
         if chosen and (rehearse or self._folder.memory.rehearsing in (host.name for host in chosen)):
@@ -312,3 +319,7 @@ class Controller:
             lost=names(memory.lost, lambda host: host.stage == Stage.LOST),
             tidy=names(memory.tidy, lambda host: host.stage == Stage.COLLECTED and not host.installed),
         )
+
+
+def _counted(chosen: Sequence[FleetHost]) -> str:
+    return f"{len(chosen)} host{'s' * (len(chosen) != 1)}"

@@ -28,9 +28,9 @@ DOWN = (Stage.RUNNING, Stage.AWAY, Stage.LOST)
 
 @dataclass(frozen=True)
 class FleetHost:
-    """`answer` is the last in which it told its state, at the time `heard`. `trouble` is what has gone wrong,
-    with what to do. `installed` is whether it may hold files of ours, and `tries` counts the orders that
-    it left unanswered."""
+    """`answer` is the last in which it told its state. `heard` is the time of that, or when it was first
+    missed. `trouble` is what has gone wrong, with what to do. `installed` is whether it may hold files of
+    ours, and `tries` counts the orders that it left unanswered."""
 
     name: str
     stage: Stage = Stage.BARE
@@ -64,7 +64,9 @@ def seen(host: FleetHost, answer: Answer, fleet: str, now: float, patience: floa
     if not answer.state and not host.started:
         return failed(host, answer)
     if not answer.state:
-        if host.stage != Stage.LOST and now - host.heard < patience:
+        if host.stage not in (Stage.AWAY, Stage.LOST):
+            return replace(host, stage=Stage.AWAY, heard=now, trouble=answer.error)
+        if host.stage == Stage.AWAY and now - host.heard < patience:
             return replace(host, stage=Stage.AWAY, trouble=answer.error)
         trouble = (
             f"{answer.error}\nLook at its console. If it hangs, reset it, which leads to its own system. "
@@ -73,11 +75,11 @@ def seen(host: FleetHost, answer: Answer, fleet: str, now: float, patience: floa
         return replace(host, stage=Stage.LOST, trouble=trouble)
     host = replace(host, answer=answer, heard=now, trouble="")
     if answer.state == "bare":
-        if not host.started:
-            return replace(host, stage=Stage.BARE)
+        if host.stage == Stage.BARE and not host.started:
+            return host
         return _not_ours(
             host,
-            "it was started, and its folder kmatrix-fleet is gone. Is kmatrix_parent the same as then? "
+            "its folder kmatrix-fleet is gone. Has another controller removed it, or kmatrix_parent changed? "
             "To sweep it anew, name another results folder.",
         )
     if answer.fleet != fleet:
@@ -127,5 +129,6 @@ def to_start(hosts: Sequence[FleetHost], most_down: int | None, *, rehearsed: bo
 
 
 def due(host: FleetHost, now: float) -> bool:
-    """Whether to look at it."""
-    return host.stage in DOWN and (host.stage != Stage.RUNNING or now >= host.heard + host.answer.rest)
+    """Whether to look at it. One that is measuring is left alone until that boot should be over."""
+    rest = host.answer.usual_uptime - host.answer.uptime if host.stage == Stage.RUNNING else 0
+    return host.stage in DOWN and now >= host.heard + rest

@@ -46,7 +46,8 @@ class Answer:
 
     A bare host holds nothing of ours. A rehearsed one is back, and fit to go on. When a sweep is over,
     its results wait to be fetched. `boot` is the ID of the running kernel, and so of the machine. `proven`
-    is whether some boot gave results that count. `rest` is for how many seconds to leave the host alone.
+    is whether some boot gave results that count. A cell tells its `uptime`, and that at which a boot
+    usually ends.
     """
 
     state: Literal["", "bare", "ready", "running", "rehearsed", "over"] = ""
@@ -61,7 +62,8 @@ class Answer:
     done: int = 0
     total: int = 0
     proven: bool = False
-    rest: float = 0.0
+    uptime: float = 0.0
+    usual_uptime: float = 0.0
     detail: str = ""
     warnings: tuple[str, ...] = ()
 

@@ -14,6 +14,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+from kmatrix.agent.machines.installed.state import boot_id
 from kmatrix.formats import codec
 from kmatrix.host import files
 from kmatrix.host.errors import Failure
@@ -46,7 +47,7 @@ class Installation:
 
     def look(self) -> Answer:
         answer = codec.decode(Answer, b"{%s}" % (self._home / _IDENTITY).read_bytes())
-        answer = replace(answer, boot=ways.boot_id(), python="{}.{}".format(*sys.version_info))
+        answer = replace(answer, boot=boot_id(), python="{}.{}".format(*sys.version_info))
         if not (told := self._told()):
             return replace(answer, state="ready")
         # In this order, so that a sweep which ends in between is not taken for one that stopped.

@@ -21,19 +21,22 @@ PLAYBOOK = Path(__file__).with_name("playbook.yml")
 Step = Literal["look", "install", "check", "rehearse", "start", "cancel", "collect", "remove"]
 Event = dict[str, Any]
 
-# ansible-runner has it ignore the hangup by which it learns that we were killed.
+# ansible-runner has it ignore the hangup by which it learns that we were killed. On SIGTERM it
+# ends its workers too.
 _ANSIBLE = """\
-import signal
-signal.signal(signal.SIGHUP, signal.SIG_DFL)
+import signal, sys
+signal.signal(signal.SIGHUP, lambda *caught: signal.raise_signal(signal.SIGTERM))
 from ansible.cli.playbook import main
-main()
+main(["ansible-playbook", *sys.argv[1:]])
 """
 # ansible-runner would override these settings, and host key checking with them.
 _THE_USERS = ("ANSIBLE_HOST_KEY_CHECKING", "ANSIBLE_CACHE_PLUGIN", "ANSIBLE_CACHE_PLUGIN_CONNECTION")
 _OUTCOMES = ("runner_on_ok", "runner_on_failed", "runner_on_unreachable")
+_NOISE = re.compile(r"\s|$|@@|Traceback")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 # In seconds. Listing the hosts can hang only in an inventory's script, or at a question that we do not know.
 _LISTING = 600
+_MOST_LINES = 40
 
 
 def check_installed() -> None:
@@ -49,7 +52,9 @@ class Playbook:
 
     def __init__(self, inventories: Sequence[str], options: Sequence[str], folder: Path) -> None:
         self._options = [*options, *(f"--inventory={inventory}" for inventory in inventories)]
-        self._folder, self._passwords = folder, _ask_passwords(options)
+        settings = _settings()
+        self._folder, self._passwords = folder, _ask_passwords(options, settings)
+        self._callbacks = os.pathsep.join(settings["DEFAULT_CALLBACK_PLUGIN_PATH"])
 
     def hosts(self, limit: str | None) -> list[str]:
         """In the inventory's order. None is contacted."""
@@ -57,7 +62,7 @@ class Playbook:
 
         def note(event: Event) -> None:
             if event["event"] == "runner_on_ok":
-                names.extend(event["event_data"]["res"].get("msg", ()))
+                names[:] = event["event_data"]["res"].get("msg", ())
 
         said = self._run("list", lambda scratch: limit, note, _LISTING)
         if not names:
@@ -84,7 +89,7 @@ class Playbook:
     def _run(
         self, step: str, limit: Callable[[Path], str | None], note: Callable[[Event], None], timeout: int = 0
     ) -> str:
-        """Returns the last that Ansible said by itself."""
+        """Returns the start of what Ansible said by itself."""
         from ansible_runner import Runner, RunnerConfig
 
         said: list[str] = []
@@ -92,7 +97,7 @@ class Playbook:
         def handle(event: Event) -> bool:
             """Whether to store it."""
             if event.get("event") in ("verbose", "error", "warning", "runner_on_failed"):
-                said[:] = [*said, *_COLOUR.sub("", event.get("stdout", "")).splitlines()][-12:]
+                said[:] = [*said, *_COLOUR.sub("", event.get("stdout", "")).splitlines()][:_MOST_LINES]
             if "event_data" in event:
                 note(event)
             return False
@@ -107,6 +112,7 @@ class Playbook:
                 playbook=str(PLAYBOOK),
                 project_dir=os.getcwd(),
                 passwords=dict(self._passwords),
+                envvars={"ANSIBLE_CALLBACK_PLUGINS": self._callbacks},
                 settings={"suppress_output_file": True},
                 quiet=True,
                 timeout=timeout,
@@ -125,7 +131,9 @@ class Playbook:
             # It saves the command line and the whole environment there, with any secret that they hold.
             Path(config.artifact_dir, "command").symlink_to(f"/proc/self/fd/{unsaved}")
             Runner(config, event_handler=handle).run()
-        return "\n".join(f"  {line}" for line in said if line.strip())
+        # The complaint about an option stands amid the whole usage.
+        about_options = [line for line in said if line.startswith("ansible-playbook: error")]
+        return "\n".join(f"  {line}" for line in about_options or said if line.strip())
 
 
 def _pattern(name: str) -> str:
@@ -142,13 +150,15 @@ def _answer(event: Event, earlier: Answer) -> Answer:
         return replace(told, refusal=bool(told.error))
     if event["event"] == "runner_on_ok" and not result.get("rc"):
         return earlier
-    text = "\n".join(result.get(key, "") for key in ("stdout", "stderr")) if "rc" in result else ""
-    lines = (text.strip() or str(result.get("msg", "it failed")).removeprefix("Task failed: ")).splitlines()
-    error = "\n".join([line.strip() for line in lines if line.strip(" @")][-12:])
+    texts = (result.get("stdout"), result.get("stderr")) if "rc" in result else ()
+    text = next((text for text in texts if text and text.strip()), str(result.get("msg", "it failed")))
+    # Without the frames of a traceback, or the border around a warning of ssh's.
+    lines = [line for line in text.removeprefix("Task failed: ").splitlines() if not _NOISE.match(line)]
+    error = "\n".join(lines[-12:]) or "it failed"
     return Answer(error=error, reached=event["event"] != "runner_on_unreachable")
 
 
-def _ask_passwords(options: Sequence[str]) -> dict[str, str]:
+def _ask_passwords(options: Sequence[str], asks: dict[str, Any]) -> dict[str, str]:
     """Once, for all steps. Each is given for Ansible's own question, and is never written down."""
     parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
     parser.add_argument("-k", "--ask-pass", action="store_true")
@@ -160,7 +170,6 @@ def _ask_passwords(options: Sequence[str]) -> dict[str, str]:
         given, _ = parser.parse_known_args(options)
     except argparse.ArgumentError as error:
         raise BadInput(f"--ansible: {error}") from None
-    asks = _settings_that_ask()
     questions = {
         "SSH password: ": given.ask_pass or asks["DEFAULT_ASK_PASS"],
         "BECOME password: ": given.ask_become_pass or asks["DEFAULT_BECOME_ASK_PASS"],
@@ -175,11 +184,11 @@ def _ask_passwords(options: Sequence[str]) -> dict[str, str]:
     return {special.get(text, re.escape(text) + "$"): getpass.getpass(text) for text in asked}
 
 
-def _settings_that_ask() -> dict[str, Any]:
+def _settings() -> dict[str, Any]:
     from ansible.config.manager import ConfigManager
     from ansible.errors import AnsibleError
 
-    names = ("ASK_PASS", "BECOME_ASK_PASS", "ASK_VAULT_PASS", "VAULT_IDENTITY_LIST")
+    names = ("ASK_PASS", "BECOME_ASK_PASS", "ASK_VAULT_PASS", "VAULT_IDENTITY_LIST", "CALLBACK_PLUGIN_PATH")
     try:
         config = ConfigManager()
         return {f"DEFAULT_{name}": config.get_config_value(f"DEFAULT_{name}") for name in names}

@@ -16,6 +16,9 @@
 - name: Sweep with kmatrix
   hosts: "{{ kmatrix_hosts | default('all') }}"
   gather_facts: false
+  any_errors_fatal: false
+  # The hosts answer in their output, and no task is given a secret.
+  no_log: false
   vars:
     kmatrix_order: "{{ lookup('file', kmatrix_folder ~ '/.fleet/order.json') }}"
     kmatrix_home: "{{ kmatrix_parent | default('/opt') }}/kmatrix-fleet"
@@ -28,6 +31,8 @@
       home={{ kmatrix_home | quote }} incoming={{ kmatrix_incoming | quote }}
       answer() { printf '\nkmatrix-fleet %s\n' "{$1}"; }
       refuse() { answer "\"error\":\"$1\""; exit 1; }
+      # What a controller that was killed has begun here may still be running.
+      take_turn() { trap '' HUP; exec 9<"${home%/*}/"; flock 9; }
       find_python() {
           for python in {{ kmatrix_python | quote if kmatrix_python is defined else
                            'python3 python3.14 python3.13 python3.12 python3.11' }}; do
@@ -42,13 +47,16 @@
       [ "$boot" != {{ lookup('file', '/proc/sys/kernel/random/boot_id') | quote }} ] ||
           refuse 'it is the machine that this command runs on. Leave it out with --limit, or work from another'
       [ -O / ] || refuse 'Ansible is not root there. Log in as root, or set ansible_become'
+      # The modules that copy and fetch would expand it.
+      case $home in [!/]* | *'$'*) refuse 'kmatrix_parent has to be an absolute path with no $ in it' ;; esac
       if [ -e "$home/identity" ]; then
           read -r identity <"$home/identity"
           read -r cmdline </proc/cmdline
           # A workload may be running, so no program is started.
           case $cmdline in *' kmatrix.system='*)
               { read -r progress </run/kmatrix-system/progress; } 2>/dev/null
-              answer "\"state\":\"running\",$identity${progress:+,$progress}"
+              read -r uptime _ </proc/uptime
+              answer "\"state\":\"running\",\"uptime\":$uptime,$identity${progress:+,$progress}"
               exit ;;
           esac
           exec {{ kmatrix_do }} look
@@ -76,7 +84,7 @@
       changed_when: false
       timeout: 180
 
-    - name: Install kmatrix with the image or matrix, and touch nothing that is there
+    - name: Install kmatrix with the image or matrix
       tags: kmatrix_install
       when: kmatrix_seen is undefined or '"bare"' in kmatrix_seen.stdout
       block:
@@ -93,14 +101,17 @@
             find_python
             set -e
             umask 077
-            trap '' HUP
+            take_turn
             new=$(mktemp -d "$incoming.XXXXXX")
-            trap 'rm -rf "$new" "$incoming.tar.gz"' EXIT
-            "$python" -I -m tarfile --extract "$incoming.tar.gz" "$new"
+            trap 'rm -rf "$new"' EXIT
+            mv "$incoming.tar.gz" "$new/parcel"
+            if [ -e "$home/identity" ]; then {{ kmatrix_do }} withdraw; fi
+            "$python" -I -m tarfile --extract "$new/parcel" "$new"
+            rm "$new/parcel"
             "$python" -I -m venv --without-pip "$new"
             for site in "$new"/lib/python*/site-packages; do echo ../../../packages >"$site/kmatrix.pth"; done
             "$new/bin/python" {{ kmatrix_program }} adopt
-            mv -T "$new" "$home" || refuse 'something else has made the folder kmatrix-fleet there meanwhile'
+            mv -T "$new" "$home" || refuse 'it has a folder kmatrix-fleet that no fleet has made'
           timeout: 3600
 
     - name: Make a dry run
@@ -156,7 +167,7 @@
       when: kmatrix_step | default('remove') == 'remove'
       ansible.builtin.raw: |
         {{ kmatrix_prelude }}
-        trap '' HUP
+        take_turn
         if [ -e "$home/identity" ]; then
             {{ kmatrix_do }} {{ 'remove' if kmatrix_fetched is exists else 'withdraw' }} || exit
         fi

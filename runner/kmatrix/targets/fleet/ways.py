@@ -7,16 +7,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.agent.machines.installed import systemd
-from kmatrix.agent.machines.installed.state import SystemOptions, boot_id
+from kmatrix.agent.machines.installed.state import SystemOptions
 from kmatrix.formats.journal import frame
 from kmatrix.formats.plan import Plan
+from kmatrix.host.errors import Failure
 from kmatrix.results.opening import COLLECTED_JOURNAL, open_image
 from kmatrix.targets.fleet.messages import HostOptions
 from kmatrix.targets.launch import resume_service
 from kmatrix.targets.launch.order import Limits
+from kmatrix.targets.launch.system import HostSystem
 from kmatrix.targets.launch.units import on_host
-
-__all__ = ["CACHE", "IMAGE", "RESULTS", "boot_id", "way_of"]
+from kmatrix.targets.system import ending
 
 IMAGE, RESULTS, CACHE = "sweep.img", "results", "cache"
 _UNGUARDED = "no watchdog: a hung kernel stays hung until you reset it"
@@ -50,8 +51,11 @@ class ByLaunch(Way):
 
     def run(self, name: str, options: HostOptions, *, rehearse: bool, dry_run: bool) -> tuple[str, list[str]]:
         from kmatrix.targets.launch.start import launch
-        from kmatrix.targets.launch.system import HostSystem
 
+        # `launch` would call that one off.
+        if resume_service.placed() or ending.under_way():
+            hint = "Wait for its end, or run `kmatrix launch --cancel` or `kmatrix system --cancel` there."
+            raise Failure("a sweep that is none of this fleet's is under way", hint)
         limits = Limits(
             deadline=_deadline(options),
             resumes=0 if rehearse else options.resumes,
@@ -69,7 +73,6 @@ class ByLaunch(Way):
         return resume_service.placed() or systemd.stopping()
 
     def cancel(self) -> None:
-        from kmatrix.targets.launch.system import HostSystem
 
         resume_service.cancel(HostSystem())
 
@@ -84,7 +87,6 @@ class BySystem(Way):
 
     def run(self, name: str, options: HostOptions, *, rehearse: bool, dry_run: bool) -> tuple[str, list[str]]:
         from kmatrix.targets.fleet import prepared
-        from kmatrix.targets.launch.system import HostSystem
         from kmatrix.targets.system.start import start_sweep
 
         limits = SystemOptions(
@@ -106,13 +108,9 @@ class BySystem(Way):
         return f"{', '.join(found.releases)}; {_guarded(list(found.guard.names))}", list(found.warnings())
 
     def under_way(self) -> bool:
-        from kmatrix.targets.system import ending
-
         return ending.under_way() or systemd.stopping()
 
     def cancel(self) -> None:
-        from kmatrix.targets.launch.system import HostSystem
-        from kmatrix.targets.system import ending
 
         if ending.results_folder() == self.journal.parent.resolve():
             ending.cancel(HostSystem())

@@ -113,9 +113,9 @@ def _take_part(state: SweepState) -> NoReturn:
 
 
 def _tell_progress(position: Position) -> None:
-    """A fleet's controller reads this in place of the journal, and stays away for as long as a boot takes."""
+    """A fleet's controller reads this in place of the journal, and stays away until the boot is over."""
     each = position.progress.spent / max(position.finished, 1)
-    told = {"done": position.finished, "total": position.total, "rest": round(each)}
+    told = {"done": position.finished, "total": position.total, "usual_uptime": round(each)}
     with contextlib.suppress(OSError):
         on_host(_PROGRESS).write_text(json.dumps(told)[1:-1] + "\n")
 

@@ -95,7 +95,7 @@ class Fleet:
         )
         monkeypatch.setattr(playbook, "Playbook", self._open)
         monkeypatch.setattr(ways, "way_of", lambda home: self._machine)
-        monkeypatch.setattr(command, "_report", lambda folder: None)
+        monkeypatch.setattr(command, "_report", lambda folder: True)
         for name in ("fsync", "fdatasync", "sync"):
             monkeypatch.setattr(f"os.{name}", lambda *descriptor: None)
         monkeypatch.setenv("XDG_CACHE_HOME", str(path / "cache"))

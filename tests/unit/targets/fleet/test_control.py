@@ -7,7 +7,10 @@ import shutil
 import pytest
 
 from kmatrix.results.opening import load_history
+from kmatrix.targets.fleet import hosts
 from kmatrix.targets.fleet.folder import FleetFolder
+from kmatrix.targets.fleet.hosts import FleetHost, Stage
+from kmatrix.targets.fleet.messages import Answer
 from tests.unit.report import made_up
 from tests.unit.targets.fleet import fake_launch
 from tests.unit.targets.fleet.simulated import Fleet
@@ -90,6 +93,21 @@ def test_a_host_that_is_not_back_keeps_its_place_among_those_that_are_down(fleet
     assert fleet.command("--yes", "--max-down", 1, "--limit", "a,c")[0] == 0
 
 
+def test_a_host_that_is_gone_when_its_turn_comes_is_not_waited_for(fleet):
+    fleet.during = lambda step, name: setattr(fleet.machines["b"], "reachable", "start a" not in fleet.deeds)
+    status, said = fleet.command("--yes", "--max-down", 1)
+    assert (status, fleet.collected(), fleet.now < 3600) == (1, ["a", "c"], True)
+    assert "b unreachable" in said and "Files of the fleet may be left on it" in said
+
+
+def test_a_cell_is_left_alone_until_its_boot_ends_and_is_missed_only_from_then():
+    answer = Answer("running", fleet="f", name="a", uptime=100, usual_uptime=43_200)
+    host = hosts.seen(FleetHost("a"), answer, "f", 1000, 3600)
+    assert [hosts.due(host, now) for now in (44_000, 44_200)] == [False, True]
+    stages = [(host := hosts.seen(host, Answer(), "f", now, 3600)).stage for now in (44_200, 47_700, 47_900)]
+    assert stages == [Stage.AWAY, Stage.AWAY, Stage.LOST]
+
+
 def test_a_start_whose_answer_the_shutdown_cuts_off_is_not_repeated(fleet):
     fleet.cut_off = ("rehearse", "start")
     assert (fleet.command("--yes")[0], fleet.deeds) == (0, WHOLE)
@@ -121,7 +139,7 @@ def test_a_copy_of_the_folder_on_another_desk_starts_nothing_twice(fleet, tmp_pa
     fleet.during = meanwhile
     assert fleet.command("--yes", "--no-rehearsal")[0] == 0
     status, said = fleet.command("--yes", results=copy)
-    assert status == 1 and "a, b, c: it was started, and its folder kmatrix-fleet is gone" in said
+    assert status == 1 and "a, b, c: its folder kmatrix-fleet is gone" in said
     assert [deed for deed in fleet.deeds if "check" not in deed] == WHOLE[4:]
 
 

@@ -37,6 +37,15 @@ def test_a_sweep_boots_each_cell_and_ends_on_the_usual_kernel(host):
     assert host.start() is None and not host.started
 
 
+def test_a_rehearsal_is_one_boot_and_the_sweep_goes_on_from_it(host):
+    host.start(rehearsal=True)
+    history = host.run()
+    assert (outcomes(history), history.stopped) == (["ok"], "the rehearsal is over")
+    assert_back(host)
+    host.start()
+    assert outcomes(host.run()) == ["ok"] * 8
+
+
 def test_a_cell_keeps_what_the_system_needs_of_its_command_line(host):
     host.start()
     line = next(boot for boot in host.run().recorded_boots if boot.cell.name == "other/nopti").facts.cmdline
