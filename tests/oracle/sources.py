@@ -29,7 +29,7 @@ _WANTED = (
 
 
 def contents(tree: str) -> InFolder:
-    return InFolder(files(tree), dict.fromkeys(walk(files(tree)), ""), own=False)
+    return InFolder(files(tree), dict.fromkeys(walk(files(tree)), ""), own=True)
 
 
 def files(tree: str) -> Path:

@@ -54,7 +54,8 @@ class CacheEntry:
         for parent, _, files in os.walk(self.path):
             for name in files:
                 with contextlib.suppress(FileNotFoundError):  # a compile may be going on in it
-                    total += os.lstat(os.path.join(parent, name)).st_blocks * 512
+                    status = os.lstat(os.path.join(parent, name))
+                    total += status.st_blocks * 512 // max(status.st_nlink, 1)  # two entries may share it
         return total
 
 

@@ -74,7 +74,11 @@ class Job:
             **({"kernel": self.apart} if self.apart else {}),
             **({"for": "packages"} if self.packaged and spec.config not in FRAGMENTS else {}),
         }
-        with blame(self.name), self.tree.laid_out() as tree, objects.kept(lineage, self.config) as folder:
+        with (
+            blame(self.name),
+            self.tree.laid_out() as tree,
+            objects.kept(lineage, self.config, self.tree.contents.states()) as folder,
+        ):
             make = Kbuild(tree, folder, toolchain, folder.with_name("build.log"))
             make.log.write_text("")
             say(f"Compiling {self.name} with {kbuild.jobs(toolchain)} jobs (log: {make.log})")

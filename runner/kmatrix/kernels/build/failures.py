@@ -63,10 +63,11 @@ _ERROR = re.compile("|".join([r"\b[Ee]rror:|ERROR|undefined reference|\*\*\*|not
 _STEP = re.compile(r"  [A-Z][A-Z_]+ ")
 _OF_THE_HOST = re.compile(
     r"No space left on device|Disk quota exceeded|Read-only file system|Input/output error"
-    r"|Killed|Terminated|[Oo]ut of memory|Cannot allocate memory|memory exhausted"
-    r"|(?m:: (command )?not found$)|\] Error 12[67]|(gelf|libelf|openssl/\w+)\.h: No such file"
+    r"|Killed signal|(Killed|Terminated)$|: out of memory|Cannot allocate memory|memory exhausted"
+    r"|: (command )?not found$|\] Error 12[67]|(gelf|libelf|openssl/\w+)\.h: No such file"
     r"|failed to distribute.*fallbacks are disabled|ccache: error"
 )
+_QUOTED_SOURCE = re.compile(r"\s*\d+ \|")
 
 
 class DoesNotBuild(Failure):
@@ -79,5 +80,6 @@ def make_failure(lines: Sequence[str], log: Path, *, killed: bool = False) -> Fa
     shown = said[max(first - 3, 0) :][:20] or lines[-5:]
     text = "\n".join(lines)
     remedies = [remedy for pattern, remedy in REMEDIES.items() if re.search(pattern, text)]
-    kind = Failure if killed or _OF_THE_HOST.search(text) else DoesNotBuild
+    host = any(_OF_THE_HOST.search(line) for line in lines if not _QUOTED_SOURCE.match(line))
+    kind = Failure if killed or host else DoesNotBuild
     return kind("\n  ".join(["make failed:", *shown]), "\n".join([*remedies[:1], f"The whole log is {log}"]))

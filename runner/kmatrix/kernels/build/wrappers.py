@@ -36,7 +36,7 @@ def _split(wrapper: str) -> tuple[list[str], list[str]]:
     """ccache with its own settings, if it comes first, and the rest."""
     words = wrapper.split()
     own = 1 + sum("=" in word for word in words) if words and Path(words[0]).name == "ccache" else 0
-    return words[:own], words[own:]
+    return words[:own], words[own:] or (os.environ.get("CCACHE_PREFIX", "").split() if own else [])
 
 
 def programs(wrapper: str) -> list[str]:

@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
+from kmatrix.host.errors import Failure
+
 # git's modes.
 PLAIN, EXECUTABLE, LINK = "100644", "100755", "120000"
 
@@ -67,7 +69,7 @@ class Contents(Protocol):
 
 @dataclass(frozen=True)
 class InFolder:
-    """Only the cache's `own` files may be linked to, as that changes their times."""
+    """The cache's `own` files may be linked to. A user's may not, and may change at any moment."""
 
     folder: Path
     listed: Mapping[str, str]
@@ -77,7 +79,11 @@ class InFolder:
         return self.listed
 
     def read(self, names: Iterable[str]) -> Iterator[tuple[str, SourceFile]]:
-        return ((name, read_file(self.folder / name)) for name in names if name in self.listed)
+        for name in filter(self.listed.__contains__, names):
+            file = read_file(self.folder / name)
+            if not self.own and file.state != self.listed[name]:
+                raise Failure(f"{self.folder / name} changed while it was being copied", "Run this again.")
+            yield name, file
 
     def lies_at(self, name: str) -> Path | None:
         return self.folder / name if self.own else None

@@ -17,8 +17,6 @@ from kmatrix.kernels.sources.contents import Changed, Contents, SourceFile, read
 from kmatrix.plan.sources.patch_lists import Patch
 
 _NAMED = re.compile(rb"^(?:---|\+\+\+|\*\*\*|Index:|diff --git) (\S[^\t\r\n]*)", re.MULTILINE)
-_DIFF = re.compile(rb"^(diff --git |@@ -\d|\*{15}\r?$)", re.MULTILINE)
-_COMMIT = re.compile(rb"^(?=From [0-9a-f]{40,64} )", re.MULTILINE)
 _LENGTHS = re.compile(rb"^@@ -\d+(?:,(\d+))? \+\d+(?:,(\d+))? @@", re.MULTILINE)
 _FILE = re.compile(r"(?:patching|checking) file (.*)")
 _HUNK = re.compile(r"Hunk #(\d+) (\w+) at \d+(?: with fuzz (\d+))?(?: \(offset (-?\d+))?")
@@ -53,7 +51,7 @@ def patched(base: Contents, patches: Sequence[Patch]) -> tuple[Changed, list[str
 
 def _named_files(patch: Patch) -> set[str]:
     """And other words besides, since a name may hold spaces or be followed by a date."""
-    lines = map(os.fsdecode, _NAMED.findall(patch.path.read_bytes()))
+    lines = map(os.fsdecode, _NAMED.findall(b"\n".join(patch.diffs())))
     paths = (re.split("/+", name) for line in lines for name in (line, *line.split()))
     return {os.path.normpath("/".join(parts[patch.strip :])) for parts in paths}
 
@@ -64,11 +62,12 @@ def _files(folder: Path) -> dict[str, SourceFile]:
 
 def apply(patch: Patch, folder: Path) -> list[str]:
     """Patch the files in `folder`. Returns the hunks that needed fuzz."""
-    before, text = _files(folder), patch.path.read_bytes()
+    before = _files(folder)
+    if not (diffs := patch.diffs()):
+        hint = "A patch is what `diff -u` or `git format-patch` writes, and a quilt series is named series."
+        raise BadInput(f"{patch.path} changes nothing: it holds no diff", hint)
     # In a mailbox each commit builds on the last, and so has to be judged against its result.
-    commits = [part for part in _COMMIT.split(text) if _DIFF.search(part)] or [text]
-    order = reversed(commits) if patch.reverse else commits
-    fuzzy = [line for commit in order for line in _apply(patch, commit, folder)]
+    fuzzy = [line for diff in diffs for line in _apply(patch, diff, folder)]
     if _files(folder) == before:
         raise BadInput(f"{patch.path} changes nothing in this tree", "Drop it from patches.")
     return fuzzy

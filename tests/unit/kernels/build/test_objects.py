@@ -99,6 +99,20 @@ def test_a_fault_of_this_machine_is_not_held_against_the_commit(tmp_path, line):
     assert type(make_failure([line, "make: *** [Makefile:1: all] Error 2"], tmp_path)) is Failure
 
 
+def test_a_fault_in_the_tree_may_quote_any_words(tmp_path):
+    lines = ["oom_kill.c:9:1: error: expected ';'", '    9 |  pr_err("%s: out of memory", name)']
+    assert type(make_failure(lines, tmp_path)) is DoesNotBuild
+
+
+def test_the_object_of_a_removed_file_is_not_linked(shop):
+    with (shop.tree / "Makefile").open("a") as makefile:
+        makefile.write("bzImage: $(O)/kernel/fork.o\n")
+    shop.kernel()
+    (shop.tree / "kernel/fork.c").unlink()
+    with pytest.raises(DoesNotBuild, match="No rule to make target"):
+        shop.kernel()
+
+
 def test_a_killed_compile_costs_only_its_own_objects(shop, capsys):
     stalled, armed = shop.folder / "stalled", shop.folder / "armed"
     stall = (

@@ -54,7 +54,7 @@ def test_ccache_tells_two_compilers_behind_distcc_apart(shop, monkeypatch):
     monkeypatch.setenv("DISTCC_HOSTS", "localhost")
     compiler = script(shop.folder / "cc", 'exec gcc "$@"')
     anew(shop, "ccache distcc", 'toolchain.compiler = "./cc"')
-    script(compiler, 'exec gcc -O1 "$@"')
+    script(compiler, '[ "$1" != --version ] || exec echo gcc 99; exec gcc -O1 "$@"')
     kbuild.identity.cache_clear()
     anew(shop, "ccache distcc", 'toolchain.compiler = "./cc"')
     assert hits() == 0

@@ -1,5 +1,6 @@
 import difflib
 import itertools
+import lzma
 
 import pytest
 
@@ -8,6 +9,7 @@ from kmatrix.kernels.sources.patches import apply
 from kmatrix.kernels.sources.trees import source_trees
 from kmatrix.plan.load import load_matrix
 from kmatrix.plan.sources.patch_lists import Patch
+from tests.unit.kernels.sources.test_sources import PATCH
 
 BODY = ["a();", "b();", "c();", "d();", "e();", "f();"]
 ADDED = [*BODY[:3], "check();", *BODY[3:]]
@@ -113,27 +115,32 @@ def test_fuzz_is_said_on_every_run_and_recorded(shop, capsys):
     assert kernel.origin["fuzz"] == "a.patch: hunk 1 of kernel/file.h with fuzz 1"
 
 
-@pytest.mark.parametrize("given", ["out", "out/*.patch"])
-def test_a_folder_from_format_patch_gives_the_branch(shop, given):
+@pytest.mark.parametrize(
+    ("given", "options"),
+    [
+        ("out", "-4 -v2 --cover-letter -o ../out"),
+        ("out/*.patch", "-4 --cover-letter --interdiff=HEAD~2 -o ../out"),
+        ("out", "-4 --cover-letter --interdiff=HEAD~2 --numbered-files -o ../out"),
+        ("out", "-4 --cover-letter --interdiff=HEAD~2 --output=../out"),
+        ("out", "-1 --interdiff=HEAD~3 -o ../out"),
+    ],
+)
+def test_what_format_patch_wrote_gives_the_branch(shop, given, options):
     shop.commit()
     shop.git("mv", "kernel/fork.c", "kernel/clone.c")
     shop.commit()
     for name in ("kernel/clone.c", "kernel/new.c", "kernel/clone.c"):
         shop.edit(name)
         shop.commit()
-    shop.git(
-        "-c",
-        "user.name=a",
-        "-c",
-        "user.email=a@b",
-        "format-patch",
-        "-4",
-        "-v2",
-        "--cover-letter",
-        "-o",
-        "../out",
-    )
-    assert files_of(shop, f'patches = ["{given}"]', "git:linux#HEAD~4") == files_of(shop, "", "git:linux")
+    shop.git("-c", "user.name=a", "-c", "user.email=a@localhost", "format-patch", *options.split())
+    patched = files_of(shop, f'patches = ["{given}"]', f"git:linux#HEAD~{options[1]}")
+    assert patched == files_of(shop, "", "git:linux")
+
+
+def test_a_compressed_patch_is_applied(shop):
+    (shop.folder / "p").mkdir()
+    (shop.folder / "p/patch-6.12.1.xz").write_bytes(lzma.compress(PATCH.format(7).encode()))
+    assert b"fork_n = 7;" in files_of(shop, 'patches = ["p"]', "linux")["kernel/fork.c"].data
 
 
 def test_a_quilt_series_is_applied_with_each_patchs_options(shop):

@@ -75,7 +75,7 @@ def main(tree, target, *objects):
         banner = f"{release} ({who}) #{env.get('KBUILD_BUILD_VERSION', 1)} {env['KBUILD_BUILD_TIMESTAMP']}"
         code = b"".join(Path(name).read_bytes() for name in objects)
         write("arch/x86/boot/bzImage", bzimage(banner, Path(".config").read_bytes(), code))
-        subprocess.run(["ld", "-r", "-o", "vmlinux", *objects], check=True)
+        subprocess.run(["ld", "-r", "-z", "muldefs", "-o", "vmlinux", *objects], check=True)
         write("include/config/kernel.release", f"{release}\n".encode())
     elif target == "modules_install":
         for name in (name for name, value in options.items() if value == "m"):
