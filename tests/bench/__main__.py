@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tests.bench import builds, commands, hops
+from tests.bench import builds, commands, fleet, hops
 from tests.bench.figures import HEADING
 
 PARTS = {
@@ -15,6 +15,7 @@ PARTS = {
     "ready-made": builds.ready_made,
     "start": commands.start,
     "report": commands.report,
+    "fleet": fleet.fleet,
 }
 
 if unknown := set(sys.argv[1:]) - set(PARTS):

@@ -28,7 +28,7 @@ watchdog = 300
 metrics = ["getppid"]
 {FUSE}
 """
-OPTIONS = ("--yes", "--poll", "10s", "--resume-after", "1s", "--patience", f"{PATIENCE}s")
+OPTIONS = ("--yes", "--poll", "20s", "--resume-after", "1s", "--patience", f"{PATIENCE}s")
 # A guest that shares a core with others never seems quiet.
 NOISY = ("--busy", "1000")
 
