@@ -76,7 +76,7 @@ def _furthest(image: Path, returned: Path, plan: str) -> tuple[Path, History | N
     """The copy of this sweep that has come furthest. If none has begun, one that is something else."""
     found = {source: _read(source) for source in (image, returned) if source.exists()}
     ours = {source: history for source, history in found.items() if history and history.plan.id == plan}
-    best = max(ours, key=lambda source: _attempts(ours[source]), default=image)
+    best = max(ours, key=lambda source: (ours[source].complete, _attempts(ours[source])), default=image)
     if not _attempts(ours.get(best)) and (others := [source for source in found if source not in ours]):
         return others[0], None
     return best, ours.get(best)

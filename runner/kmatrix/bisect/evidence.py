@@ -9,32 +9,32 @@ import numpy as np
 from kmatrix.formats.workloads import Better
 from kmatrix.stats.estimates import UNLIKE, CostTable, Estimate, ratio
 
-Pair = tuple[str, str]
+CommitPair = tuple[str, str]
 # Below the usual 5%, since a search makes dozens of comparisons and looks at each more than once.
 ERROR_RATE = 0.01
 _WEIGHTS = {0: -1.0, 1: 1.0}
 
 
 @dataclass(frozen=True)
-class Question:
+class Purpose:
     """Why these commits are in a sweep. `ends` are those of the stretch of history that is being searched.
 
     `confirm` holds a suspect and what came before it. `repeat` starts the evidence of that stretch afresh.
     """
 
     kind: Literal["compare", "confirm", "repeat"]
-    ends: Pair
+    ends: CommitPair
     commits: tuple[str, ...]
 
 
 @dataclass(frozen=True)
-class Trial:
+class Batch:
     """One sweep of a bisection. Once it has run, `values` has each commit's boots, by host and round.
 
     `step` is what the samples were rounded to.
     """
 
-    questions: tuple[Question, ...]
+    purposes: tuple[Purpose, ...]
     rounds: int
     values: dict[str, dict[str, float]] = field(default_factory=dict)
     unit: str = ""
@@ -43,7 +43,7 @@ class Trial:
 
     @property
     def commits(self) -> list[str]:
-        return list(dict.fromkeys(commit for question in self.questions for commit in question.commits))
+        return list(dict.fromkeys(commit for purpose in self.purposes for commit in purpose.commits))
 
 
 @dataclass(frozen=True)
@@ -84,14 +84,14 @@ class Difference:
         return whole.freedom > 0 and whole.effect + whole.noise_width < limit
 
 
-def difference(trials: Sequence[Trial], pair: Pair, margin: float) -> Difference:
+def difference(batches: Sequence[Batch], pair: CommitPair, margin: float) -> Difference:
     """From the rounds that booted both, so that drift cancels. Sweeps at odds with the last are dropped."""
-    planned = [trial for trial in trials if set(pair) <= set(trial.commits)]
-    spent = sum(trial.rounds for trial in planned)
-    if not (kept := [trial for trial in planned if _shared_rounds(trial, pair)]):
+    planned = [batch for batch in batches if set(pair) <= set(batch.commits)]
+    spent = sum(batch.rounds for batch in planned)
+    if not (kept := [batch for batch in planned if _shared_rounds(batch, pair)]):
         return Difference(Estimate(0.0, "confounded"), spent)
     *others, last = kept
-    kept = [*(trial for trial in others if not _at_odds(_table([trial, last], pair), margin)), last]
+    kept = [*(batch for batch in others if not _at_odds(_table([batch, last], pair), margin)), last]
     estimate, contested = _table(kept, pair).contrast(_WEIGHTS), bool(others) and len(kept) == 1
     # The machine may have been faster or slower in the earlier sweeps.
     before = float(np.log(list(last.values[pair[0]].values())).mean())
@@ -99,8 +99,8 @@ def difference(trials: Sequence[Trial], pair: Pair, margin: float) -> Difference
     return Difference(estimate, spent, len(kept), contested, (ratio(before), ratio(after)), last.unit)
 
 
-def _shared_rounds(trial: Trial, pair: Pair) -> list[str]:
-    first, second = (trial.values.get(commit, {}) for commit in pair)
+def _shared_rounds(batch: Batch, pair: CommitPair) -> list[str]:
+    first, second = (batch.values.get(commit, {}) for commit in pair)
     return [name for name in first if name in second]
 
 
@@ -111,17 +111,17 @@ def _at_odds(table: CostTable, margin: float) -> bool:
     return p < UNLIKE and max(effects.values()) - min(effects.values()) > margin
 
 
-def _table(trials: Sequence[Trial], pair: Pair) -> CostTable:
+def _table(batches: Sequence[Batch], pair: CommitPair) -> CostTable:
     """Each sweep takes the place of a host. The other commits in it help to tell the noise."""
     codes, rounds, rows = {pair[0]: 0, pair[1]: 1}, 0, []
-    for sweep, trial in enumerate(trials):
-        sign = 1 if trial.better == "lower" else -1
-        for name in _shared_rounds(trial, pair):
+    for sweep, batch in enumerate(batches):
+        sign = 1 if batch.better == "lower" else -1
+        for name in _shared_rounds(batch, pair):
             rounds += 1
-            for commit, boots in trial.values.items():
+            for commit, boots in batch.values.items():
                 if name in boots:
                     cell = codes.setdefault(commit, len(codes))
-                    rows.append((boots[name], sign, trial.step, cell, sweep, rounds))
+                    rows.append((boots[name], sign, batch.step, cell, sweep, rounds))
     values, signs, steps, *places = np.array(rows).T
     cells, sweeps, numbers = (column.astype(np.int64) for column in places)
     rounding = -np.log1p(-steps / 2 / np.maximum(values, steps))

@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from kmatrix.bisect.evidence import Trial
+from kmatrix.bisect.evidence import Batch
 from kmatrix.bisect.matrices import Subject
 from kmatrix.bisect.repository import short
 from kmatrix.host.errors import BadInput, suggest
@@ -10,14 +10,14 @@ from kmatrix.report.measures import boot_values
 from kmatrix.report.samples import Samples
 
 
-def measured(trial: Trial, samples: Samples, subject: Subject) -> Trial:
+def measured(batch: Batch, samples: Samples, subject: Subject) -> Batch:
     """Only boots that proved their state count, as in a report."""
     metrics = {str(metric): metric for metric in samples.readings}
     if not (metric := metrics.get(subject.name)):
         if metrics:
             raise BadInput(f"--metric: the workload gave no {subject.name}", suggest(subject.name, metrics))
-        return trial
-    commits = {subject.cell_of(commit): commit for commit in trial.commits}
+        return batch
+    commits = {subject.cell_of(commit): commit for commit in batch.commits}
     taken = boot_values(metric, samples.readings[metric])
     values: dict[str, dict[str, float]] = {}
     for index, value in zip(taken.boots.tolist(), taken.values.tolist(), strict=True):
@@ -28,7 +28,7 @@ def measured(trial: Trial, samples: Samples, subject: Subject) -> Trial:
                 "bisect compares ratios. Choose a metric that stays above 0, or give the workload more work.",
             )
         values.setdefault(commits[boot.cell], {})[f"{boot.host} {boot.round}"] = value
-    return replace(trial, values=values, unit=metric.unit, better=metric.better, step=taken.step)
+    return replace(batch, values=values, unit=metric.unit, better=metric.better, step=taken.step)
 
 
 def why_silent(samples: Samples, subject: Subject, commit: str) -> str:

@@ -1,5 +1,6 @@
 """From the user's matrix to that of one sweep: some commits, in one variant, with one workload."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -7,7 +8,9 @@ from pathlib import Path
 from kmatrix.bisect.repository import short
 from kmatrix.formats.plan import Analysis
 from kmatrix.formats.workloads import WALL
+from kmatrix.host import cache
 from kmatrix.host.errors import BadInput, suggest
+from kmatrix.packs import own_files
 from kmatrix.plan.document import parse, shown
 from kmatrix.plan.kernel_spec import Git, KernelSpec
 from kmatrix.plan.keys import MatrixFile
@@ -15,6 +18,9 @@ from kmatrix.plan.model import Matrix, MatrixCell
 from kmatrix.plan.workloads import WorkloadSpec, is_a_tools_name
 from kmatrix.report.samples import CellName
 from kmatrix.results.amend import check_named
+
+# The keys of a matrix that leave the boots of earlier runs as good as they were.
+_FREE = {"title", "rounds", "until", "budget", "margin", "primary", "seed", "profile", "launcher"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,18 @@ class Subject:
     @property
     def wants_profile(self) -> bool:
         return parse(self.matrix.text).get("profile") is not False
+
+    def digests(self) -> dict[str, str]:
+        """Of all in the matrix, and in the files that it names, that earlier boots depend on."""
+        keys, kernel = parse(self.matrix.text), self.cell.kernel
+        parts = {
+            f"`{key}` in its matrix": json.dumps(keys[key], sort_keys=True) for key in keys.keys() - _FREE
+        }
+        paths = [kernel.config, *(patch.path for patch in kernel.patches)]
+        files = [cache.file_digest(path) for path in paths if isinstance(path, Path)]
+        parts["patch or configuration file"] = " ".join(files)
+        parts["file in its workload"] = own_files.digest(own_files.sources(self.workload))
+        return {name: cache.key({"": text}) for name, text in sorted(parts.items())}
 
     def cell_of(self, commit: str) -> CellName:
         return CellName(short(commit), self.cell.variant.name)

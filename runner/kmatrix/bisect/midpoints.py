@@ -27,3 +27,11 @@ def midpoints(span: Sequence[str], broken: Collection[str], count: int) -> list[
         if len(chosen) < count and end - start > 1 and not any(start < place < end for place in chosen):
             chosen.add((start + end) // 2)
     return [span[place] for place in sorted(chosen)]
+
+
+def usable_ends(path: Sequence[str], broken: Collection[str]) -> tuple[str, str] | None:
+    """The outermost two that are not known to be broken, unless too many beyond them are."""
+    places = [place for place, commit in enumerate(path) if commit not in broken]
+    if len(places) < 2 or places[0] + len(path) - 1 - places[-1] >= _HOPELESS:
+        return None
+    return path[places[0]], path[places[-1]]

@@ -4,9 +4,9 @@ import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kmatrix.bisect.evidence import Difference, Pair
-from kmatrix.bisect.repository import Repository, short
-from kmatrix.bisect.search import Answer, Culprit
+from kmatrix.bisect.evidence import CommitPair, Difference
+from kmatrix.bisect.repository import GitHistory, short
+from kmatrix.bisect.search import Conclusion, Culprit
 from kmatrix.report.profiles import show
 from kmatrix.report.profiles.compare import Profile
 from kmatrix.report.wording import counted, figure, percent
@@ -17,7 +17,7 @@ _WHY = {
     "commit": "",
     "merge": "No branch that it merges accounts for that: the cost comes from the merge itself, or from "
     "their changes together.",
-    "untestable": "It cannot be narrowed further, since the commits between could not be tested.",
+    "untestable": "It cannot be narrowed further, since commits within it could not be tested.",
     "spread": "No single step within it is proven: the cost is spread over several, or the noise hides it.",
 }
 _DISTRUSTED = (
@@ -27,7 +27,7 @@ _DISTRUSTED = (
 
 
 @dataclass(frozen=True)
-class Outcome:
+class BisectResult:
     """`distrusted` were confirmed like `culprits`, but have the code of what came before them.
 
     `passed_over` gives the reason by commit. `profiles` are by the pair that was compared.
@@ -35,17 +35,17 @@ class Outcome:
 
     metric: str
     variant: str
-    ends: Pair
+    ends: CommitPair
     margin: float
     clock: str
-    answer: Answer
+    answer: Conclusion
     culprits: Sequence[Culprit]
     distrusted: Sequence[Culprit]
     passed_over: Mapping[str, str]
     builds: int
     boots: int
     sweeps: int
-    profiles: Mapping[Pair, Profile] = field(default_factory=dict)
+    profiles: Mapping[CommitPair, Profile] = field(default_factory=dict)
 
     @property
     def verdict(self) -> str:
@@ -62,7 +62,7 @@ class Outcome:
         return ratio(self.answer.total.effect - sum(each.difference.effect for each in self.culprits))
 
 
-def as_json(outcome: Outcome, repository: Repository) -> dict[str, object]:
+def as_json(outcome: BisectResult, repository: GitHistory) -> dict[str, object]:
     def size(found: Difference) -> dict[str, object]:
         before, after = found.levels
         estimate = found.estimate
@@ -110,7 +110,7 @@ def _sized(found: Difference) -> str:
     return f"{change(found)}, from {before} to {after} {found.unit}".rstrip()
 
 
-def as_text(outcome: Outcome, repository: Repository) -> str:
+def as_text(outcome: BisectResult, repository: GitHistory) -> str:
     good, bad = map(short, outcome.ends)
     parts = [[f"{outcome.metric}, {bad} (bad) against {good} (good):", f"  {_sized(outcome.answer.total)}"]]
     for title, culprits in (("Culprit", outcome.culprits), ("Distrusted", outcome.distrusted)):
@@ -132,12 +132,12 @@ def as_text(outcome: Outcome, repository: Repository) -> str:
     return "\n\n".join("\n".join(lines) for lines in parts if lines)
 
 
-def _culprit(title: str, culprit: Culprit, outcome: Outcome, repository: Repository) -> Iterator[str]:
+def _culprit(title: str, culprit: Culprit, outcome: BisectResult, repository: GitHistory) -> Iterator[str]:
     commits, (before, last) = culprit.commits, map(short, culprit.pair)
     if len(commits) == 1:
         yield f"{title}: {last} {repository.subject(commits[0])}"
     else:
-        yield f"{title}: within the {len(commits)} commits of {before}..{last}"
+        yield f"{title}: among {len(commits)} commits of {before}..{last}"
         yield from _first(
             [f"{short(c)} {repository.subject(c)}" for c in commits[: _MOST_LISTED + 1]], commits
         )
@@ -161,7 +161,7 @@ def _wrapped(text: str, indent: str = "") -> list[str]:
     return textwrap.wrap(text, 100, initial_indent=indent, subsequent_indent=indent, break_on_hyphens=False)
 
 
-def _conclusion(outcome: Outcome) -> str:
+def _conclusion(outcome: BisectResult) -> str:
     margin = percent(ratio(outcome.margin)).lstrip("+")
     more = "To go on, raise `rounds` in the matrix and run the same command again."
     if outcome.verdict == "faster":

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from kmatrix.bisect.evidence import Pair
+from kmatrix.bisect.evidence import CommitPair
 from kmatrix.host import cache, process
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, blame
@@ -20,7 +20,7 @@ def short(commit: str) -> str:
 
 
 @dataclass(frozen=True)
-class Repository:
+class GitHistory:
     folder: Path
 
     def path(self, start: str, end: str) -> Sequence[str]:
@@ -50,7 +50,7 @@ class Repository:
     def subject(self, commit: str) -> str:
         return _ask(self.folder, "rev-list", "-1", "--format=%s", commit, "--").partition("\n")[2]
 
-    def ends(self, good: str, bad: str) -> Pair:
+    def ends(self, good: str, bad: str) -> CommitPair:
         """The IDs of the two revisions, if the first leads to the second."""
         first, last = self._commit("--good", good), self._commit("--bad", bad)
         if first == last:
@@ -79,16 +79,16 @@ class Repository:
 _ask = functools.cache(git.ask)
 
 
-def open_repository(spec: KernelSpec, good: str, bad: str) -> Repository:
+def open_repository(spec: KernelSpec, good: str, bad: str) -> GitHistory:
     check_revision("--good", good)
     check_revision("--bad", bad)
     match spec.source:
         case Git() as remote if not remote.local:
-            return Repository(_mirror(remote, (good, bad)))
+            return GitHistory(_mirror(remote, (good, bad)))
         case Git(url):
-            return Repository(Path(url))
+            return GitHistory(Path(url))
         case Folder(path) if (path / ".git").exists() or (path / "HEAD").is_file():
-            return Repository(path.resolve())
+            return GitHistory(path.resolve())
     raise BadInput(
         f"kernels.{spec.name}: {spec.text} has no git history to search",
         'Set source to the top of a git checkout, or to "git:URL".',

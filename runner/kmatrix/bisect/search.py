@@ -11,11 +11,11 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal, NamedTuple, Protocol
 
-from kmatrix.bisect.evidence import Difference, Pair, Question, Trial, difference
-from kmatrix.bisect.midpoints import midpoints
+from kmatrix.bisect.evidence import Batch, CommitPair, Difference, Purpose, difference
+from kmatrix.bisect.midpoints import midpoints, usable_ends
 
-Verdict = Literal["slower", "same", "unclear", "undecided"]
-Kind = Literal["commit", "merge", "untestable", "spread"]
+PairVerdict = Literal["slower", "same", "unclear", "undecided"]
+CulpritKind = Literal["commit", "merge", "untestable", "spread"]
 # A pair is given up after this many times the usual rounds of a sweep, and a sweep has half of that at most.
 PATIENCE = 8
 FEWEST_ROUNDS = 3
@@ -48,47 +48,47 @@ class Culprit:
     """One of `commits` is the cause. `difference` is that of `pair`, from boots made only to confirm it."""
 
     commits: tuple[str, ...]
-    pair: Pair
+    pair: CommitPair
     difference: Difference
-    kind: Kind
+    kind: CulpritKind
 
 
 @dataclass(frozen=True)
-class Answer:
+class Conclusion:
     """`verdict` and `total` are of the two ends. `unexplained` is whether the culprits fall short of that."""
 
-    verdict: Verdict
+    verdict: PairVerdict
     total: Difference
     culprits: tuple[Culprit, ...] = ()
     unexplained: bool = False
 
 
-class Step(NamedTuple):
+class NextBatch(NamedTuple):
     """`suspects` is the number of commits in the ranges that it splits."""
 
-    trial: Trial
+    batch: Batch
     suspects: int
 
 
-def silent(trials: Sequence[Trial]) -> set[str]:
+def silent(batches: Sequence[Batch]) -> set[str]:
     """The commits that gave no figure in most of their sweeps, as when they do not boot."""
     score: collections.Counter[str] = collections.Counter()
-    for trial in trials:
-        score.update({commit: 1 if commit in trial.values else -1 for commit in trial.commits})
+    for batch in batches:
+        score.update({commit: 1 if commit in batch.values else -1 for commit in batch.commits})
     return {commit for commit, count in score.items() if count < 0}
 
 
 def next_step(
-    graph: Graph, ends: Pair, trials: Sequence[Trial], unbuilt: Collection[str], rules: Rules
-) -> Step | Answer:
-    search = _Search(graph, trials, {*unbuilt, *silent(trials)} - set(ends), rules)
+    graph: Graph, ends: CommitPair, batches: Sequence[Batch], unbuilt: Collection[str], rules: Rules
+) -> NextBatch | Conclusion:
+    search = _Search(graph, batches, {*unbuilt, *silent(batches)} - set(ends), rules)
     answer = _Stretch(search, ends).answer(rules.margin)
     if not (search.asked or search.splits):
         return answer
     step = search.step()
     # Beside a commit that is known to boot, one that does not cannot be taken for a fault of the machine.
-    if trials and not any(commit in trial.values for trial in trials for commit in step.trial.commits):
-        search.asked.append((Question("compare", ends, ends[:1]), 0))
+    if batches and not any(commit in batch.values for batch in batches for commit in step.batch.commits):
+        search.asked.append((Purpose("compare", ends, ends[:1]), 0))
         return search.step()
     return step
 
@@ -98,43 +98,43 @@ class _Search:
     """What all stretches of history share. `asked` and `splits` gather their wishes, each with its rounds."""
 
     graph: Graph
-    trials: Sequence[Trial]
+    batches: Sequence[Batch]
     broken: set[str]
     rules: Rules
-    asked: list[tuple[Question, int]] = field(default_factory=list)
-    splits: list[tuple[Pair, Sequence[str], int]] = field(default_factory=list)
+    asked: list[tuple[Purpose, int]] = field(default_factory=list)
+    splits: list[tuple[CommitPair, Sequence[str], int]] = field(default_factory=list)
 
     @property
     def most_rounds(self) -> int:
         return PATIENCE * max(self.rules.rounds, _USUAL_ROUNDS)
 
-    def step(self) -> Step:
-        questions = [question for question, _ in self.asked]
+    def step(self) -> NextBatch:
+        purposes = [purpose for purpose, _ in self.asked]
         for ends, span, _ in self.splits:
             chosen = midpoints(span, self.broken, max(1, self.rules.fresh // len(self.splits)))
-            questions.append(Question("compare", ends, (span[0], *chosen, span[-1])))
+            purposes.append(Purpose("compare", ends, (span[0], *chosen, span[-1])))
         # What is unclear can ride along for as long as there is something to split.
         wanted = max(wish[-1] for wish in self.splits or self.asked)
         rounds = max(self.rules.rounds, min(wanted, self.most_rounds // 2))
-        return Step(Trial(tuple(questions), rounds), sum(len(span) - 1 for _, span, _ in self.splits))
+        return NextBatch(Batch(tuple(purposes), rounds), sum(len(span) - 1 for _, span, _ in self.splits))
 
 
 class _Stretch:
     """The search along one path: from good to bad, or through a branch that was merged."""
 
-    def __init__(self, search: _Search, ends: Pair) -> None:
+    def __init__(self, search: _Search, ends: CommitPair) -> None:
         self.search, self.ends, self.margin = search, ends, search.rules.margin
         self.path = search.graph.path(*ends)
-        own = [(at, q) for at, trial in enumerate(search.trials) for q in trial.questions if q.ends == ends]
-        repeats = [at for at, question in own if question.kind == "repeat"]
+        own = [(at, p) for at, batch in enumerate(search.batches) for p in batch.purposes if p.ends == ends]
+        repeats = [at for at, purpose in own if purpose.kind == "repeat"]
         self.repeated = bool(repeats)
-        self.trials = search.trials[max(repeats, default=0) :]
-        tested = {commit for _, question in own for commit in question.commits} - search.broken
+        self.batches = search.batches[max(repeats, default=0) :]
+        tested = {commit for _, purpose in own for commit in purpose.commits} - search.broken
         self.places = {commit: place for place, commit in enumerate(self.path) if commit in tested}
 
-    def answer(self, least: float) -> Answer:
+    def answer(self, least: float) -> Conclusion:
         """`least` is the slowdown from end to end that has to be ruled out. Void if it asks for more."""
-        total = difference(self.trials, self.ends, self.margin)
+        total = difference(self.batches, self.ends, self.margin)
         verdict = self._verdict(total, least)
         # A wrong step here would end the search, so it takes two sweeps.
         if verdict == "same" and total.sweeps < 2 and total.spent < self.search.most_rounds:
@@ -142,11 +142,11 @@ class _Stretch:
         if verdict != "slower":
             if verdict == "unclear":
                 self._ask("compare", self.ends, total.spent)
-            return Answer(verdict, total)
+            return Conclusion(verdict, total)
         # Smaller steps are followed where they show, but ruling them out would take too many boots.
         least = max(self.margin, min(total.effect / 2, total.noise))
         wishes = self._wishes()
-        steps: dict[Pair, Difference] = {}
+        steps: dict[CommitPair, Difference] = {}
         for pair in itertools.pairwise(self.places):
             if confirmed := self._examine(pair, least):
                 steps[pair] = confirmed
@@ -157,7 +157,7 @@ class _Stretch:
             else:
                 culprits += self._spread(steps, least)
         parts = [culprit.difference for culprit in culprits]
-        return Answer(verdict, total, tuple(culprits), _falls_short(total, parts, least))
+        return Conclusion(verdict, total, tuple(culprits), _falls_short(total, parts, least))
 
     def _wishes(self) -> int:
         return len(self.search.asked) + len(self.search.splits)
@@ -165,9 +165,9 @@ class _Stretch:
     def _ask(
         self, kind: Literal["compare", "confirm", "repeat"], commits: Sequence[str], rounds: int
     ) -> None:
-        self.search.asked.append((Question(kind, self.ends, tuple(commits)), rounds))
+        self.search.asked.append((Purpose(kind, self.ends, tuple(commits)), rounds))
 
-    def _verdict(self, found: Difference, least: float) -> Verdict:
+    def _verdict(self, found: Difference, least: float) -> PairVerdict:
         if found.contested and found.spent < self.search.most_rounds:
             return "unclear"
         if found.exceeds(self.margin):
@@ -176,12 +176,12 @@ class _Stretch:
             return "same"
         return "unclear" if found.spent < self.search.most_rounds else "undecided"
 
-    def _span(self, pair: Pair) -> Sequence[str]:
+    def _span(self, pair: CommitPair) -> Sequence[str]:
         return self.path[self.places[pair[0]] : self.places[pair[1]] + 1]
 
-    def _examine(self, pair: Pair, least: float) -> Difference | None:
+    def _examine(self, pair: CommitPair, least: float) -> Difference | None:
         """The slowdown between two adjacent tested commits, once it is confirmed and cannot be narrowed."""
-        found, span = difference(self.trials, pair, self.margin), self._span(pair)
+        found, span = difference(self.batches, pair, self.margin), self._span(pair)
         verdict = self._verdict(found, least)
         if verdict == "unclear":
             self._ask("compare", pair, found.spent)
@@ -191,39 +191,37 @@ class _Stretch:
             return self._confirmed(pair, found, least)
         return None
 
-    def _confirmed(self, pair: Pair, found: Difference, least: float) -> Difference | None:
+    def _confirmed(self, pair: CommitPair, found: Difference, least: float) -> Difference | None:
         """The boots that singled a pair out flatter it, so they do not count here."""
-        question = Question("confirm", self.ends, pair)
-        fresh = difference([trial for trial in self.trials if question in trial.questions], pair, self.margin)
+        purpose = Purpose("confirm", self.ends, pair)
+        fresh = difference([batch for batch in self.batches if purpose in batch.purposes], pair, self.margin)
         contested = fresh.sweeps == 1 and not fresh.agrees_with(found, self.margin)
         verdict = self._verdict(replace(fresh, contested=contested), least)
         if verdict == "unclear":
             self._ask("confirm", pair, fresh.spent or _rounds_for(found))
         return fresh if verdict == "slower" else None
 
-    def _blame(self, pair: Pair, step: Difference, least: float) -> list[Culprit]:
+    def _blame(self, pair: CommitPair, step: Difference, least: float) -> list[Culprit]:
         """What the branches that were merged within a step account for, and else the step's own commits."""
         graph, span = self.search.graph, self._span(pair)
         branches = [branch for link in itertools.pairwise(span) for branch in graph.branches(*link)]
         found: list[Culprit] = []
         suspects = set(span[1:])
         for base, tip in branches:
-            usable = [c for c in (graph.path(base, tip) if base else ()) if c not in self.search.broken]
             cleared: Sequence[str] = ()
-            if len(usable) > 1:
-                branch = _Stretch(self.search, (usable[0], usable[-1]))
-                answer = branch.answer(max(least, step.effect / 2))
+            if base and (ends := usable_ends(graph.path(base, tip), self.search.broken)):
+                answer = _Stretch(self.search, ends).answer(max(least, step.effect / 2))
                 found += answer.culprits
                 if answer.verdict == "same" or answer.culprits:
-                    cleared = graph.between(usable[0], usable[-1])
+                    cleared = graph.between(*ends)
             suspects |= set(graph.between(pair[0], tip)).difference(cleared)
         if sum(culprit.difference.effect for culprit in found) > step.effect / 2:
             return found
         commits = tuple(commit for commit in graph.between(*pair) if commit in suspects)
-        kind: Kind = "untestable" if len(commits) > 1 else "merge" if branches else "commit"
+        kind: CulpritKind = "untestable" if len(commits) > 1 else "merge" if branches else "commit"
         return [*found, Culprit(commits, pair, step, kind)]
 
-    def _spread(self, steps: Collection[Pair], least: float) -> list[Culprit]:
+    def _spread(self, steps: Collection[CommitPair], least: float) -> list[Culprit]:
         """The shortest runs of tested commits that are slower as a whole, though none of their pairs is."""
         tested, culprits = list(self.places), []
         taken = {first for first, _ in steps}
@@ -232,7 +230,7 @@ class _Stretch:
                 pair, inside = (tested[start], tested[start + width]), tested[start : start + width]
                 if taken.intersection(inside):
                     continue
-                if (found := difference(self.trials, pair, self.margin)).exceeds(self.margin):
+                if (found := difference(self.batches, pair, self.margin)).exceeds(self.margin):
                     wishes = self._wishes()
                     if step := self._confirmed(pair, found, least):
                         culprits.append(

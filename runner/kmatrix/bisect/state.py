@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import TypeAdapter
 
-from kmatrix.bisect.evidence import Trial
+from kmatrix.bisect.evidence import Batch
 from kmatrix.host import files
 from kmatrix.host.errors import BadInput
 
@@ -19,7 +19,7 @@ _ELSEWHERE = "Name another folder with -o. Kernels that were compiled are in the
 
 
 @dataclass
-class Built:
+class CommitBuild:
     """Either the digest of a commit's code, or why it does not build."""
 
     code: str = ""
@@ -27,7 +27,7 @@ class Built:
 
 
 @dataclass
-class Sweep:
+class StoredSweep:
     """`name` is that of its image and of its folder of results. `lost` tells why commits gave no figure.
 
     A `void` sweep says more of the machine than of the commits. A `profile` is no part of the search.
@@ -35,7 +35,7 @@ class Sweep:
     """
 
     name: str
-    trial: Trial
+    batch: Batch
     profile: bool = False
     status: Literal["planned", "done", "void"] = "planned"
     plan: str = ""
@@ -45,16 +45,16 @@ class Sweep:
 
 
 @dataclass
-class State:
+class BisectState:
     """`asked` is all that has to stay the same from one run to the next."""
 
     asked: dict[str, str]
     format: Literal[1] = 1
-    builds: dict[str, Built] = field(default_factory=dict)
-    sweeps: list[Sweep] = field(default_factory=list)
+    builds: dict[str, CommitBuild] = field(default_factory=dict)
+    sweeps: list[StoredSweep] = field(default_factory=list)
 
     @property
-    def done(self) -> list[Sweep]:
+    def done(self) -> list[StoredSweep]:
         return [sweep for sweep in self.sweeps if sweep.status == "done" and not sweep.profile]
 
     @property
@@ -66,42 +66,43 @@ class State:
         files.replace(folder / STATE, [f"{text}\n".encode()])
 
 
-_ADAPTER = TypeAdapter(State)
+_ADAPTER = TypeAdapter(BisectState)
 
 
 @contextlib.contextmanager
-def opened(folder: Path, asked: Mapping[str, str]) -> Iterator[State]:
+def opened(folder: Path, asked: Mapping[str, str]) -> Iterator[BisectState]:
     """The folder's bisection, or a new one. No other kmatrix can work on it until the block ends."""
     if folder.exists() and not folder.is_dir():
         raise BadInput(f"{folder} is not a folder", "Name a new one with -o.")
     folder.mkdir(parents=True, exist_ok=True)
     with (folder / _LOCK).open("a") as lock:
         files.claim(lock.fileno(), folder)
-        state = _read(folder) or State(dict(asked))
-        if changed := [name for name, value in asked.items() if state.asked.get(name) != value]:
+        state = _read(folder) or BisectState(dict(asked))
+        if changed := [name for name in {**asked, **state.asked} if state.asked.get(name) != asked.get(name)]:
             if state.done:
                 raise BadInput(f"{folder} holds another bisection, {_unlike(state, changed)}", _ELSEWHERE)
             # Nothing was learnt yet, so this is the same attempt with a mistake mended.
-            state = State(dict(asked), sweeps=[Sweep(s.name, s.trial, status="void") for s in state.sweeps])
+            void = [StoredSweep(sweep.name, sweep.batch, status="void") for sweep in state.sweeps]
+            state = BisectState(dict(asked), sweeps=void)
         state.save(folder)
         yield state
 
 
-def _read(folder: Path) -> State | None:
+def _read(folder: Path) -> BisectState | None:
     try:
         return _ADAPTER.validate_python(json.loads((folder / STATE).read_bytes()))
     except FileNotFoundError:
         if taken := next(folder.glob("sweep-[0-9][0-9]*"), None):
             raise BadInput(f"{folder} has {taken.name}, but no {STATE}", _ELSEWHERE) from None
         return None
-    except (ValueError, ValidationError):
+    except ValueError:
         raise BadInput(f"{folder / STATE} is damaged, or is not this version's", _ELSEWHERE) from None
 
 
-def _unlike(state: State, changed: list[str]) -> str:
+def _unlike(state: BisectState, changed: list[str]) -> str:
     def told(name: str) -> str:
         if not name.startswith("--"):
-            return f"another `{name}` in its matrix"
+            return f"another {name}"
         return f"{name} {value}".removesuffix(" True") if (value := state.asked.get(name)) else f"no {name}"
 
     return f"with {' and '.join(map(told, changed))}"

@@ -8,7 +8,7 @@ from pathlib import Path
 from kmatrix.cli.command import Commands, command, positive
 from kmatrix.cli.image import add_signing_options, key_pair
 from kmatrix.cli.qemu import add_guest_options, qemu_options
-from kmatrix.host.console import printable
+from kmatrix.host.console import printable, say
 from kmatrix.host.errors import BadInput
 
 
@@ -37,7 +37,7 @@ def _bisect(options: argparse.Namespace) -> int:
     from kmatrix.bisect.matrices import subject_of
     from kmatrix.bisect.outcome import as_json, as_text
     from kmatrix.bisect.repository import open_repository
-    from kmatrix.bisect.session import Target, bisect
+    from kmatrix.bisect.session import BisectOptions, bisect
     from kmatrix.plan.load import load_matrix
 
     guest, pair = qemu_options(options), key_pair(options)
@@ -51,8 +51,13 @@ def _bisect(options: argparse.Namespace) -> int:
     subject = subject_of(load_matrix(options.matrix), options.metric, options.variant, options.host)
     repository = open_repository(subject.cell.kernel, options.good, options.bad)
     secure = options.secure_boot or bool(pair) or guest.firmware == "secure"
-    target = Target(options.command, guest, options.per_image, secure, pair)
-    outcome = bisect(subject, repository, repository.ends(options.good, options.bad), target, options.output)
+    how = BisectOptions(options.command, guest, options.per_image, secure, pair)
+    ends = repository.ends(options.good, options.bad)
+    try:
+        outcome = bisect(subject, repository, ends, how, options.output)
+    except KeyboardInterrupt:
+        say("The same command goes on from here.")
+        raise
     if options.json:
         print(json.dumps(as_json(outcome, repository), indent=2))
     else:

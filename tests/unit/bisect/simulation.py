@@ -4,7 +4,7 @@ import math
 import random
 from dataclasses import dataclass, field, replace
 
-from kmatrix.bisect.search import Answer, Rules, next_step
+from kmatrix.bisect.search import Conclusion, Rules, next_step
 
 
 class Line:
@@ -38,33 +38,33 @@ class Simulation:
     unbootable: frozenset = frozenset()
     lie: object = lambda number, commit, cost: cost
     built: set = field(default_factory=set)
-    trials: list = field(default_factory=list)
+    batches: list = field(default_factory=list)
 
     def run(self, good, bad, graph=None):
         self.random, rules = random.Random(self.seed), Rules(self.rounds, math.log(1.01), self.fresh)
         while True:
             unbuilt = self.built & self.unbuildable
-            step = next_step(graph or Line(), (str(good), str(bad)), self.trials, unbuilt, rules)
-            if isinstance(step, Answer):
+            step = next_step(graph or Line(), (str(good), str(bad)), self.batches, unbuilt, rules)
+            if isinstance(step, Conclusion):
                 return step
-            assert len(self.trials) < 200 and unbuilt.isdisjoint(step.trial.commits)
-            self.built.update(step.trial.commits)
-            if self.unbuildable.isdisjoint(step.trial.commits):
-                self.trials.append(self.swept(step.trial))
+            assert len(self.batches) < 200 and unbuilt.isdisjoint(step.batch.commits)
+            self.built.update(step.batch.commits)
+            if self.unbuildable.isdisjoint(step.batch.commits):
+                self.batches.append(self.swept(step.batch))
 
-    def swept(self, trial):
+    def swept(self, batch):
         level = self.random.uniform(50, 200)
-        drift = [level * self.random.uniform(0.9, 1.1) for _ in range(trial.rounds)]
+        drift = [level * self.random.uniform(0.9, 1.1) for _ in range(batch.rounds)]
         values = {}
-        for commit in (commit for commit in trial.commits if commit not in self.unbootable):
-            cost = self.lie(len(self.trials), commit, self.cost(commit))
+        for commit in (commit for commit in batch.commits if commit not in self.unbootable):
+            cost = self.lie(len(self.batches), commit, self.cost(commit))
             boots = (cost * each * self.random.lognormvariate(0, self.noise) for each in drift)
             values[commit] = {str(number): value for number, value in enumerate(boots)}
-        return replace(trial, values=values)
+        return replace(batch, values=values)
 
     @property
     def boots(self):
-        return sum(trial.rounds * len(trial.commits) for trial in self.trials)
+        return sum(batch.rounds * len(batch.commits) for batch in self.batches)
 
 
 def named(answer):

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from kmatrix.bisect.repository import Repository, open_repository
+from kmatrix.bisect.repository import GitHistory, open_repository
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.plan.kernel_spec import Folder, Git, KernelSpec
 from tests.unit.bisect.simulation import Simulation
@@ -45,7 +45,7 @@ class History:
 
         broken = {kind: frozenset(map(self.ids.get, names.split())) for kind, names in broken.items()}
         answer = Simulation(cost, 0.001, **broken).run(
-            self.ids[good], self.ids["bad"], Repository(self.folder)
+            self.ids[good], self.ids["bad"], GitHistory(self.folder)
         )
         return sorted((each.kind, *sorted(map(self.names.get, each.commits))) for each in answer.culprits)
 

@@ -50,8 +50,8 @@ def test_any_one_wrong_step_is_survived(slowdowns):
     """In one sweep, one commit seems 10% slower or faster on every boot."""
     honest = Simulation(steps(slowdowns), noise=0.002, rounds=3)
     honest.run(0, 16)
-    for wrong, trial in enumerate(honest.trials):
-        for victim in trial.commits:
+    for wrong, batch in enumerate(honest.batches):
+        for victim in batch.commits:
             for factor in (1.1, 1 / 1.1):
 
                 def lie(number, commit, cost, where=(wrong, victim), factor=factor):
@@ -67,7 +67,7 @@ def test_only_the_two_ends_are_built_until_they_are_known_to_differ():
     same, slower = Simulation(steps({}), noise=0.002), Simulation(steps({7: 1.1}))
     assert same.run(0, 100).verdict == "same" and same.built == {"0", "100"}
     slower.run(0, 100)
-    assert slower.trials[0].commits == ["0", "100"]
+    assert slower.batches[0].commits == ["0", "100"]
 
 
 def test_noise_that_hides_all_ends_the_search_undecided():
@@ -78,7 +78,7 @@ def test_noise_that_hides_all_ends_the_search_undecided():
 def test_a_culprit_is_measured_by_boots_that_had_no_part_in_finding_it():
     simulation = Simulation(steps({7: 1.2}), noise=0.002, rounds=3)
     (culprit,) = simulation.run(0, 16).culprits
-    assert simulation.trials[-1].commits == ["6", "7"]
+    assert simulation.batches[-1].commits == ["6", "7"]
     assert culprit.difference.estimate.rounds == 3
 
 
@@ -110,7 +110,7 @@ def test_48_commits_with_three_broken_take_at_most_16_builds(fresh):
 def test_more_commits_to_an_image_take_fewer_sweeps():
     few, many = (Simulation(steps({700: 1.2}), noise=0.002, fresh=fresh) for fresh in (1, 9))
     assert named(few.run(0, 1000)) == named(many.run(0, 1000))
-    assert (len(few.trials), len(many.trials)) == (12, 5)
+    assert (len(few.batches), len(many.batches)) == (12, 5)
 
 
 def test_a_cost_that_creeps_in_is_named_as_ranges():

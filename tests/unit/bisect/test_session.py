@@ -12,6 +12,7 @@ import pytest
 
 from kmatrix.bisect import session
 from kmatrix.cli.main import main
+from kmatrix.host.errors import Failure
 from kmatrix.image import build
 from kmatrix.initramfs.debian import debian_rootfs
 from kmatrix.results.opening import load_history
@@ -23,7 +24,7 @@ MATRIX = """
 rounds = 3
 workloads = ["other", "w"]
 launcher = "k"
-profile = false
+profile = {profile}
 {top}
 [kernels.k]
 source = "linux"
@@ -56,8 +57,9 @@ class Bisection:
         self.shop, self.commits, self.folder, self.capfd = shop, commits, folder, capfd
         self.output = folder / "it's $(here) now"
 
-    def arguments(self, good, bad, *more, run=TARGET, metric="w/time", top="", rest=""):
-        (matrix := self.shop.folder / "matrix.toml").write_text(MATRIX.format(top=top, rest=rest))
+    def arguments(self, good, bad, *more, run=TARGET, metric="w/time", top="", rest="", profile="false"):
+        matrix = self.shop.folder / "matrix.toml"
+        matrix.write_text(MATRIX.format(top=top, rest=rest, profile=profile))
         ends = ["--good", self.commits[good], "--bad", self.commits[bad]]
         return ["bisect", str(matrix), *ends, "--metric", metric, "-o", str(self.output), "--run", run, *more]
 
@@ -160,7 +162,7 @@ def test_a_rate_one_variant_and_one_host_of_several(bisect):
 
 def test_a_range_is_named_where_a_commit_gives_no_figure(bisect):
     text = bisect.text(10, 12)
-    assert f"within the 2 commits of {bisect.commits[10][:12]}..{bisect.commits[12][:12]}" in text
+    assert f"among 2 commits of {bisect.commits[10][:12]}..{bisect.commits[12][:12]}" in text
     assert f"{bisect.commits[11][:12]} boots, but its workload does not count: it crashed" in text
 
 
@@ -255,6 +257,7 @@ def test_broken_ends_are_a_failure_and_the_folder_stays_free(bisect, good, bad, 
         ((), {"rest": '[kernels.more]\nsource = "linux"'}, "has 2 kernels"),
         ((), {"run": " "}, "--run is empty"),
         (("--count",), {}, "--count is for QEMU"),
+        (("--secure-boot",), {}, "only signed kernels"),
         (("--variant", "x"), {}, "no variant"),
         (("--host", "x"), {}, "no host"),
     ],
@@ -267,6 +270,25 @@ def test_bad_input_is_refused_before_anything_is_made(bisect, more, keywords, ca
 def test_a_metric_that_only_a_run_can_tell_is_refused_after_one_sweep(bisect):
     bisect.text(1, 2, metric="other/tim", status=2)
     assert "Did you mean other/time?" in bisect.said and len(bisect.boots) == 6
+
+
+def test_an_edit_to_a_workloads_file_needs_a_new_folder(bisect):
+    (script := bisect.folder / "run.sh").write_text("one")
+    bisect.json(1, 2, rest=f'files = ["{script}"]')
+    script.write_text("two")
+    bisect.text(1, 2, rest=f'files = ["{script}"]', status=2)
+    assert "another file in its workload" in bisect.said
+
+
+def test_a_profile_that_fails_loses_no_result_and_the_search_takes_none(bisect, monkeypatch):
+    def no_perf(workloads):
+        raise Failure("perf cannot be had")
+
+    monkeypatch.setattr(session, "profiled", no_perf)
+    result = bisect.json(1, 2, profile="true")
+    assert (bisect.named(result["culprits"]), result["profiles"]) == ([[2]], [])
+    assert "no profile, but the result stands: perf cannot be had" in bisect.said
+    assert not load_history(bisect.output / "sweep-02").plan.workloads[0].profile
 
 
 def test_a_folder_keeps_to_its_bisection(bisect):
