@@ -27,6 +27,8 @@ launcher = "linux"
 [kernels.linux]
 source = "{source}"
 config = "qemu"
+[variants.default]
+cmdline = "no_timer_check nolapic_timer"  # waiting for timers takes half of a counting guest's boot
 """
 
 # A turn of the loop is three instructions.

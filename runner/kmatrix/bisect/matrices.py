@@ -50,9 +50,8 @@ class Subject:
     def digests(self) -> dict[str, str]:
         """Of all in the matrix, and in the files that it names, that earlier boots depend on."""
         keys, kernel = parse(self.matrix.text), self.cell.kernel
-        parts = {
-            f"`{key}` in its matrix": json.dumps(keys[key], sort_keys=True) for key in keys.keys() - _FREE
-        }
+        fixed = keys.keys() - _FREE
+        parts = {f"`{key}` in its matrix": json.dumps(keys[key], sort_keys=True) for key in fixed}
         paths = [kernel.config, *(patch.path for patch in kernel.patches)]
         files = [cache.file_digest(path) for path in paths if isinstance(path, Path)]
         parts["patch or configuration file"] = " ".join(files)
