@@ -16,7 +16,7 @@ from tests.system import harness
 from tests.system.debian_guest import make_guest
 from tests.system.test_released_image import build_with_the_release
 
-HOPS = 6
+HOPS = 4
 BOOTS = 1000
 RUNNING = "running nothing"
 SCRIPT, SMALL_HOP = "a script that only kexecs", "a hop, `qemu` configuration"
