@@ -81,7 +81,10 @@ def _duration(matrix: "Matrix", like: Path | None) -> "Duration":
     from kmatrix.results.opening import load_history
 
     workloads = [spec.workload for spec in matrix.workloads]
-    boot = durations.shown_by(load_history(like), workloads) if like else durations.of_a_boot(workloads)
+    history = load_history(like) if like else None
+    if history and history.counts_instructions:
+        return Duration(source=f"{like} counted instructions, so its clock did not show real time")
+    boot = durations.shown_by(history, workloads) if history else durations.of_a_boot(workloads)
     if boot:
         seconds = durations.of_a_sweep(boot, len(matrix.cells), matrix.rounds, matrix.budget)
         return Duration(seconds, boot.seconds, boot.source)
