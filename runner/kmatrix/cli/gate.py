@@ -1,6 +1,7 @@
 """The flags of the gate, which `report` and `smoke` share, and its last words."""
 
 import argparse
+import re
 from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import flush_results
@@ -49,5 +50,5 @@ def announce(result: "GateResult | None") -> int:
 def after_failure(options: argparse.Namespace, problem: str) -> None:
     """A script reads a gate's last line, also where the command did not get that far."""
     if getattr(options, "fail_above", None) is not None or getattr(options, "fail_unclear", False):
-        first_line = problem.partition("\n")[0]
-        say(f"cannot tell: {first_line.rstrip(':')}")
+        first_sentence = re.split(r":?\n|\. (?=[A-Z])", problem)[0]
+        say(f"cannot tell: {first_sentence}")

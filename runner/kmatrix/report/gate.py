@@ -32,7 +32,7 @@ def decide(results: Results, limit: float, *, fail_unclear: bool = False) -> Gat
     judged = [answer for answer in results.judged if not results.is_control(answer.question)]
     held = [answer for answer in judged if not results.only_shows_noise(answer.measure)]
     most, slower = 1 + limit / 100, f"slower by more than {limit:g}%"
-    in_all = counted(len(held), "comparison")
+    in_all = counted(len(held), "comparison") + " of instruction counts" * (results.samples.clock != "time")
     proven = {answer: _proven(answer, results) for answer in held}
     if over := sorted((a for a in held if proven[a] > most), key=lambda answer: -proven[answer]):
         reason = f"{slower} in {len(over)} of {in_all}, most in {_name(over[0], results)}"

@@ -23,7 +23,8 @@ def outline(results: Results, everything: bool, page: bool = False) -> list[Sect
     found = findings(results, exposures)
     told = [finding.exposure for finding in found]
     lead = Bullets([finding.text for finding in found], [exposure.text for exposure in told])
-    about = [exposures.never_safe(), sweeps.overview(samples), "--all has the rest." * (not roomy)]
+    unsafe = exposures.never_safe() if samples.compare != "kernels" else ""
+    about = [unsafe, sweeps.overview(samples), "--all has the rest." * (not roomy)]
     divided = roomy or results.divisions
     costs = [*tables.costs(results, everything, exposures), *parts.legend(results)] if divided else []
     left_out = [Paragraph(public.LEFT_OUT_IN_WORDS)] if isinstance(samples, public.PublicSamples) else []

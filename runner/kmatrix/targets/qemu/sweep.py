@@ -2,12 +2,14 @@
 
 import itertools
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.formats import counting
 from kmatrix.formats.journal import Journal
+from kmatrix.formats.mitigations import Choice, Rule
 from kmatrix.formats.plan import Plan, Settings, memory_needed
 from kmatrix.host.console import say
 from kmatrix.host.errors import BadInput
@@ -81,8 +83,10 @@ def smoke(
     Secure Boot firmware gets an image for it, even without `secure_boot`.
     """
     from kmatrix.image.build import build_image  # slow to import, and `run_sweep` has no use for it
+    from kmatrix.mitigations.table import rules
 
     check_options(matrix.settings, options)
+    _check_threads([cell.variant.choices for cell in matrix.cells], rules(matrix.table), options)
     image = folder / SMOKE_IMAGE
     if image.is_file() and not force and holds_results(image):
         kept = next(p for n in itertools.count(1) if not (p := image.with_name(f"sweep-{n}.img")).exists())
@@ -131,6 +135,7 @@ def patience_for(plan: Plan) -> float:
 def _guest(journal: Journal, options: QemuOptions) -> Guest:
     plan, cpu = journal.plan, options.cpu or EMULATED_CPU * options.count
     check_options(plan.settings, options)
+    _check_threads([cell.choices for cell in plan.cells], plan.rules, options)
     _check_same_clock(read_history(journal), options)
     variables = _secure_variables(plan) if options.firmware == "secure" else None
     if not cpu:
@@ -146,6 +151,17 @@ def _guest(journal: Journal, options: QemuOptions) -> Guest:
         variables=variables,
         counting=counting.cpu_name(cpu.partition(",")[0]) if options.count else "",
     )
+
+
+def _check_threads(
+    cells: Sequence[Mapping[str, Choice]], known: Sequence[Rule], options: QemuOptions
+) -> None:
+    for rule in known if options.count else ():
+        if rule.threads and any(choices.get(rule.name) is True for choices in cells):
+            raise BadInput(
+                f"--count needs a guest with one CPU, on which `{rule.name} = true` can never be verified",
+                "Take that out of the matrix, or leave out --count.",
+            )
 
 
 def _check_same_clock(history: History, options: QemuOptions) -> None:

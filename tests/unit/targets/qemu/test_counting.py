@@ -94,3 +94,9 @@ def test_no_duration_comes_from_a_clock_that_counts(run, tmp_path, cpu):
     assert ("about" in run("status", machine.path)) == timed
     durations.remember_sweep(machine.history())
     assert bool(durations.of_a_boot(machine.history().plan.workloads)) == timed
+
+
+def test_a_matrix_that_needs_sibling_threads_is_refused(run, tmp_path):
+    (tmp_path / "m.toml").write_text(f'workloads = ["syscall"]\n{STOCK}\n[axes]\nsmt = [false, true]')
+    assert "smt = true" in run("smoke", tmp_path / "m.toml", "-o", tmp_path / "out", "--count", status=2)
+    assert not (tmp_path / "out").exists()
