@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
-from kmatrix.host.console import confirm, say
+from kmatrix.host.console import confirm, say, warn
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.targets.fleet import hosts
 from kmatrix.targets.fleet.folder import FleetFolder
@@ -132,6 +132,9 @@ class Controller:
     def _first_look(self) -> None:
         if unknown := self._at(Stage.BARE, Stage.LOST):
             say(f"Looking at {_counted(unknown)}")
+        memory = self._folder.memory
+        if others := sorted(set(memory.started) - set(memory.tidy) - set(self._hosts)):
+            warn(f"this leaves out hosts that have begun, and may be down: {', '.join(others)}")
         self._look(unknown)
         self._update(hosts.without_twins(self._all))
 

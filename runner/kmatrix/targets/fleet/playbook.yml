@@ -53,7 +53,7 @@
           read -r identity <"$home/identity"
           read -r cmdline </proc/cmdline
           # A workload may be running, so no program is started.
-          case $cmdline in *' kmatrix.system='*)
+          [ -s "$home/told" ] && case $cmdline in *' kmatrix.system='*)
               { read -r progress </run/kmatrix-system/progress; } 2>/dev/null
               read -r uptime _ </proc/uptime
               answer "\"state\":\"running\",\"uptime\":$uptime,$identity${progress:+,$progress}"

@@ -90,7 +90,8 @@ def test_a_host_that_is_not_back_keeps_its_place_among_those_that_are_down(fleet
     status, said = fleet.command("--yes", "--max-down", 1, "--patience", "20m")
     assert (status, fleet.most_down, fleet.collected(), fleet.left_behind()) == (1, 1, ["a"], ["b"])
     assert "kmatrix: c: --max-down 1 is used up" in said
-    assert fleet.command("--yes", "--max-down", 1, "--limit", "a,c")[0] == 0
+    status, said = fleet.command("--yes", "--max-down", 1, "--limit", "a,c")
+    assert status == 0 and "leaves out hosts that have begun, and may be down: b" in said
 
 
 def test_a_host_that_is_gone_when_its_turn_comes_is_not_waited_for(fleet):

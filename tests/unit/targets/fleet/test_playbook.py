@@ -98,6 +98,7 @@ def test_the_users_settings_hold_and_a_cell_is_looked_at_without_python(hosts):
     machine = hosts.add("one")
     (machine / "opt/kmatrix-fleet").mkdir()
     (machine / "opt/kmatrix-fleet/identity").write_text('"name": "one"\n')
+    (machine / "opt/kmatrix-fleet/told").write_text("start")
     (machine / "cmdline").write_text("ro kmatrix.system=1234\n")
     call = hosts.folder / "last-call"
     answer = look(hosts)["one"]
