@@ -6,9 +6,12 @@ from kmatrix.formats.records import Launched
 from kmatrix.results.opening import load_history, open_journal
 from tests.system.debian_guest import QUICK
 from tests.system.fleet.guests import FUSE, PATIENCE, Guests
-from tests.system.harness import SMALL, build, report
+from tests.system.harness import build, report
 from tests.system.launch.server import QUICK_CELL
 
+# An image in a file needs device-mapper. Of Debian's kernels this boots fastest, but it has no watchdog.
+CLOUD = 'launcher = "debian"\n[kernels.debian]\nbinary = "debian:linux-image-cloud-amd64"\n'
+UNGUARDED = "--without-watchdog"
 INSTALLED = '[kernels.debian]\nbinary = "host"\n'
 # The hosts and variants of examples/three-servers.toml. The host would have to compile `syscall`.
 STUDY = f"""
@@ -35,11 +38,11 @@ NOISY = ("--busy", "1000")
 
 @pytest.mark.slow
 def test_one_host_gets_kmatrix_resumes_after_a_panic_and_is_left_as_it_was(tmp_path):
-    image = build(tmp_path, f'rounds = 1\nworkloads = ["fuse"]\n{SMALL}{QUICK_CELL}{FUSE}')
+    image = build(tmp_path, f'rounds = 1\nworkloads = ["fuse"]\n{CLOUD}{QUICK_CELL}{FUSE}')
     with Guests(tmp_path, {"only": "panic"}, QUICK).running() as guests:
-        with guests.controller(image, *OPTIONS) as controller:
+        with guests.controller(image, *OPTIONS, UNGUARDED) as controller:
             guests.wait_until_said(controller, "only: (sweeping|away)")
-        with guests.controller(image, *OPTIONS) as controller:
+        with guests.controller(image, *OPTIONS, UNGUARDED) as controller:
             assert controller.wait(PATIENCE) == 0, guests.said
         assert guests.left_behind("only") == ""
     boots = report(tmp_path / "results")["boots"]
@@ -51,7 +54,7 @@ def test_one_host_gets_kmatrix_resumes_after_a_panic_and_is_left_as_it_was(tmp_p
 @pytest.mark.parametrize("way", ["launch", "system"])
 def test_three_hosts_outlive_a_panic_and_a_killed_controller(tmp_path, way):
     if way == "launch":
-        arguments, parameters = [build(tmp_path, STUDY.replace("KERNEL", SMALL)), *OPTIONS], QUICK
+        arguments, parameters = [build(tmp_path, STUDY.replace("KERNEL", CLOUD)), *OPTIONS, UNGUARDED], QUICK
     else:
         (tmp_path / "matrix.toml").write_text(STUDY.replace("KERNEL", INSTALLED))
         # Each cell inherits these, so the baseline has every mitigation but the dearest to emulate.
