@@ -123,7 +123,7 @@ def show(found: "SystemSurvey") -> None:
 
 def _rows(found: "SystemSurvey") -> dict[str, str]:
     position, options = found.position, found.options
-    workloads = position.remaining * sum(workload.timeout for workload in position.plan.workloads)
+    workloads = position.remaining * sum(w.timeout * (3 if w.profile else 1) for w in position.plan.workloads)
     booting = (position.remaining + 1) * (found.start_up + _AROUND_A_BOOT)
     time_taken = (
         f"about {words.duration(booting)} for the boots, "

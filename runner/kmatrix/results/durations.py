@@ -51,14 +51,18 @@ def shown_by(history: History, workloads: Sequence[Workload]) -> Timing | None:
 
 def of_a_boot(workloads: Sequence[Workload]) -> Timing | None:
     """A virtual machine comes last, since an emulated one says little about hardware."""
-    tried = [timing.seconds for workload in workloads if (timing := _load("try", [workload]))]
+    tried = [timing.seconds * (1 + one.profile) for one in workloads if (timing := _tried(one))]
     source = f"`kmatrix try` on this machine, with {KEXEC_ALLOWANCE} s a boot for starting the kernel"
     by_try = Timing(sum(tried) + KEXEC_ALLOWANCE, source) if len(tried) == len(workloads) else None
     return _load("sweep", workloads) or by_try or _load("virtual", workloads)
 
 
 def untried(workloads: Sequence[Workload]) -> list[str]:
-    return [workload.name for workload in workloads if not _load("try", [workload])]
+    return [workload.name for workload in workloads if not _tried(workload)]
+
+
+def _tried(workload: Workload) -> Timing | None:
+    return _load("try", [replace(workload, profile=False)])
 
 
 def of_a_sweep(boot: Timing, cells: int, rounds: int, budget: int) -> float:
@@ -78,7 +82,7 @@ def _key(workloads: Sequence[Workload]) -> str:
         by_image = one.image and one.steps.command == (one.image.entry_point,)
         steps = codec.encode(replace(one.steps, command=()) if by_image else one.steps)
         described[one.name] = steps.decode(), one.parameters, sorted(one.metrics), bool(one.scratch)
-    return cache.key(described)
+    return cache.key(described) + "-profiled" * any(one.profile for one in workloads)
 
 
 def _path(kind: str, workloads: Sequence[Workload]) -> Path:

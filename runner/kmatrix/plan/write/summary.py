@@ -69,6 +69,7 @@ def sections(matrix: Matrix, duration: Duration = _UNKNOWN) -> dict[str, list[tu
         *_split(matrix),
         *([("hosts", ", ".join(matrix.hosts))] if matrix.hosts else []),
         ("workloads", workloads + (" (quick sizes)" if matrix.quick else "")),
+        *[("profile", "each workload runs a second time, under perf")] * matrix.workloads[0].workload.profile,
         ("baseline", matrix.analysis.baseline),
         ("launcher", matrix.launcher.text),
         ("resets", resets.describe(matrix)),
