@@ -15,6 +15,8 @@ WORK = "/tmp/work"
 MOST_KEPT_FILES, LONGEST_KEPT_NAME = 500, 400
 LARGEST_KEEP_MB = 64
 PROFILE_SIZE = 256 * 1024
+# To start perf and to read its samples, which takes seconds on a real machine.
+PROFILE_SECONDS = 600
 # The result's note on what `keep` asked for and did not get.
 NOT_KEPT = "not kept"
 
@@ -115,9 +117,9 @@ class Workload:
     @property
     def allowance(self) -> float:
         """The seconds that it may take with all that surrounds its steps. Even a slow stick reads 5 MB a
-        second of a pack, and writes 1 MB. A profile has twice the time, and its samples have to be read."""
+        second of a pack, and writes 1 MB. A profile has twice the time that the workload has."""
         once = self.timeout + (self.scratch + self.kept_size) / 1e6 + sum(p.size for p in self.packs) / 5e6
-        return 3 * once + 600 if self.profile else once
+        return 3 * once + PROFILE_SECONDS if self.profile else once
 
     @property
     def kept_size(self) -> int:

@@ -29,7 +29,8 @@ class Prepared:
         workload, image = self.workload, self.workload.image
         pack = workload.pack and store(IN_THE_GUEST / str(workload.pack.offset))
         image = image and replace(image, tools=store(IN_THE_GUEST / str(image.tools.offset)))
-        return replace(workload, pack=pack, image=image)
+        perf = workload.perf and store(IN_THE_GUEST / str(workload.perf.offset))
+        return replace(workload, pack=pack, image=image, perf=perf)
 
 
 def prepare(matrix, folder):

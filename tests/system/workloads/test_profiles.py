@@ -5,7 +5,15 @@ import pytest
 from tests import container_images
 from tests.system import harness, made_up_history
 
-PTI = "[variants.off]\npti = false\n[variants.on]\npti = true\n"
+# On a busy host the kernel would otherwise give up on its clock, which ends a boot's workloads.
+PTI = """
+[variants.off]
+pti = false
+cmdline = "tsc=reliable"
+[variants.on]
+pti = true
+cmdline = "tsc=reliable"
+"""
 GETPPID = '[workload.syscall]\nmetrics = ["user_loop", "getppid"]\nparameters = { sample_ms = 25.0 }\n'
 UNDER_PERF = "cat /proc/[0-9]*/cmdline | grep -q 'kernel-callchain[s]'"
 
@@ -53,6 +61,8 @@ quick = true
 rounds = 1
 workloads = ["http", "app", "wrk", "shy", "fatal"]
 {harness.SMALL}{PTI}
+[workload.http]
+parameters = {{ requests = 50, downloads = 5, samples = 1 }}
 [workload.app]
 image = "app.tar"
 setup = "echo $(id -u) > /data/who"
@@ -100,7 +110,8 @@ def test_sixty_instructions_are_found_by_name_and_the_timed_figures_stay_the_sam
     )
     matrix = f'quick = true\nlauncher = "parent"\n{kernels}[variants.default]\n'
     reports = []
-    for name, head in (("with", "rounds = 3\nprofile = true"), ("without", "rounds = 1")):
+    alone = 'rounds = 1\nworkload.syscall.metrics = ["getppid"]'
+    for name, head in (("with", "rounds = 2\nprofile = true"), ("without", alone)):
         (tmp_path / name).mkdir()
         image = harness.build(tmp_path / name, f"{head}\n{matrix}")
         harness.kmatrix("qemu", image, "--count")

@@ -10,7 +10,7 @@ from kmatrix.agent.workloads.run import PERF, Place, in_a_child, run_workload
 from kmatrix.formats.journal import LATER_LOG, shorten
 from kmatrix.formats.plan import Cell, Plan, Settings
 from kmatrix.formats.records import Facts, Measured, Profiled
-from kmatrix.formats.workloads import Result, Workload
+from kmatrix.formats.workloads import PROFILE_SECONDS, Result, Workload
 from kmatrix.linux import drivers, facts, kernel_log, kexec, libc, programs, sysfs, tuning
 from kmatrix.linux.cpu import msr, sensors
 from kmatrix.linux.tunables import Tunables
@@ -115,7 +115,7 @@ class RunningKernel:
         left = self._tunables.put_back()[1] if self._tunables else []
         if left:
             return Profiled(workload.name, f"a workload changed {_some(left)}, which cannot be put back")
-        self.watchdog.allow(workload.allowance)
+        self.watchdog.allow(replace(workload, profile=False).allowance + PROFILE_SECONDS)
         place = Place(disk, plan.scratch, self.settings.pin)
         with kernel_log.silence():
             made = profile(

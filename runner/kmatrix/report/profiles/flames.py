@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 
+from kmatrix.formats.stacks import USER
 from kmatrix.host.console import printable
 from kmatrix.report.profiles.compare import Profile
 from kmatrix.report.profiles.show import share
@@ -11,7 +12,7 @@ from kmatrix.report.profiles.symbols import meaning
 
 _WIDTH, _ROW, _LETTER = 920, 17, 6.7
 _NARROWEST, _DEEPEST = 1.5, 60
-_GREY, _RED, _BLUE = (233, 235, 238), (238, 110, 88), (96, 160, 226)
+_GREY, _RED, _BLUE = (222, 225, 229), (238, 110, 88), (96, 160, 226)
 
 
 @dataclass
@@ -37,13 +38,15 @@ def svg(profile: Profile) -> str:
     side = int(profile.busy.change >= 0)
     boxes = list(_boxes("all", root, 0, 0, _WIDTH / (root.times[side] or 1), side))
     height = _ROW * (1 + max((depth for _, _, _, _, depth in boxes), default=0))
-    most = max((abs(frame.own[1] - frame.own[0]) for _, frame, _, _, _ in boxes), default=0) or 1
+    # User space is one box, beside which all of the kernel's would be pale.
+    most = max((abs(f.own[1] - f.own[0]) for name, f, _, _, _ in boxes if name != USER), default=0) or 1
     drawn = (
         _box(name, frame, x, width, height - _ROW * (depth + 1), most)
         for name, frame, x, width, depth in boxes
     )
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {_WIDTH} {height}" role="img" '
+        'style="min-width: 48rem; max-width: none" '
         f'aria-label="Differential flame graph" font-family="monospace" font-size="11">{"".join(drawn)}</svg>'
     )
 
@@ -73,7 +76,7 @@ def _boxes(
 
 def _box(name: str, frame: _Frame, x: float, width: float, y: int, most: float) -> str:
     own, whole = frame.own[1] - frame.own[0], frame.times[1] - frame.times[0]
-    strength = (abs(own) / most) ** 0.7
+    strength = min(1, abs(own) / most) ** 0.7
     ends = zip(_GREY, _RED if own > 0 else _BLUE, strict=True)
     colour = "".join(f"{round(grey + (full - grey) * strength):02x}" for grey, full in ends)
     told = [name, meaning(name).what, f"itself {share(own)}, with what it calls {share(whole)}"]

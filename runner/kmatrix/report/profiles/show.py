@@ -46,6 +46,8 @@ def section(results: Results, everything: bool, page: bool) -> Iterator[Block]:
             yield Paragraph("Profiles are left out, since a function's name can tell of private code.")
         return
     if not (chosen := shown(results, everything, page)):
+        if any(record.stacks for boot in samples.boots if boot.recorded for record in boot.recorded.profiles):
+            yield Paragraph("No two cells have profiles to compare. `kmatrix collect` saves each boot's own.")
         return
     for profile in chosen:
         rows = [

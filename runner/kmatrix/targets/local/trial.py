@@ -72,6 +72,8 @@ def try_workload(spec: WorkloadSpec) -> Result:
         result = codec.decode(Result, sandbox.run(command, codec.encode(trial)))
         if not result.error:
             durations.remember_try(spec.workload, time.monotonic() - began)
+        if result.kept:
+            say("try keeps no files. A sweep would keep those that are listed.")
         return result
 
 
