@@ -3,6 +3,7 @@
 import os
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 import uuid
@@ -49,15 +50,20 @@ def test_it_passes_one_commit_and_fails_the_next_with_a_miniature_kernel(tmp_pat
         (shop.tree / "kernel/fork.c").write_text(f'const char *note = "{text} {uuid.uuid4()}";\n')
         shop.commit()
 
+    def job():
+        """Only the cache is left of the last one."""
+        shutil.rmtree(tmp_path / "job", ignore_errors=True)
+        shop.git("clone", "--quiet", "--depth=2", shop.tree.as_uri(), str(tmp_path / "job"))
+        return check(tmp_path / "job", step, programs)
+
     commit("first")
     commit("harmless")
-    (shop.tree / ".git/info/exclude").write_text("/out\n/ci\n/report.md\n")
-    status, log, markdown = check(shop.tree, step, programs)
+    status, log, markdown = job()
     assert status == 0 and log.splitlines()[-1].startswith("pass: "), log
     assert markdown.startswith("## Findings") and "pass: " in markdown
 
     commit("slows getppid")
-    status, log, markdown = check(shop.tree, step, programs)
+    status, log, markdown = job()
     assert status == 1 and log.splitlines()[-1].startswith("fail: "), log
     assert re.search(r"getppid \(instructions\) \| 350.2 \| 410.2 .*slower", markdown)
     # The base comes from the cache, and of the new commit one file is compiled.
@@ -65,7 +71,7 @@ def test_it_passes_one_commit_and_fails_the_next_with_a_miniature_kernel(tmp_pat
 
     (shop.tree / "kernel/fork.c").write_text("no C\n")
     shop.commit()
-    status, log, _ = check(shop.tree, step, programs)
+    status, log, _ = job()
     assert status == 1 and log.splitlines()[-1].startswith("cannot tell: "), log
 
 

@@ -9,7 +9,7 @@ import pytest
 
 from kmatrix.formats import counting
 from kmatrix.formats.text import units
-from tests.unit.report.made_up import cell, factorial, only, report, run, sweep, words, yielding
+from tests.unit.report.made_up import HEADER, cell, factorial, only, report, run, sweep, words, yielding
 
 KERNELS = [cell("default", "old"), cell("default", "new")]
 
@@ -119,6 +119,11 @@ def test_a_csv_reads_back_as_counts(path, tmp_path):
     for inputs in ([tmp_path / "samples.csv"], [path, tmp_path / "samples.csv"]):
         found = report(*inputs)
         assert found["measure"] == "instructions" and found["comparisons"] == report(path)["comparisons"]
+
+
+def test_a_column_of_that_name_with_other_words_means_nothing(path):
+    path.write_text(f"{HEADER},measure\nh,1,k,a,w,m,ns,lower,5,latency\nh,1,k,b,w,m,ns,lower,6,mean\n")
+    assert report(path)["measure"] == "time"
 
 
 def test_a_mitigation_is_given_no_cost(path, tmp_path):

@@ -4,7 +4,6 @@ import operator
 from array import array
 from dataclasses import replace
 from pathlib import Path
-from typing import get_args
 
 import numpy as np
 
@@ -179,8 +178,7 @@ class _SampleReader:
 
     def _clock(self, fields: dict[str, str]) -> Clock:
         given, unit = fields.get("measure", ""), fields["unit"]
-        if given.lower() not in ("", *get_args(Clock)):
-            raise self.sheet.fault(f"measure is {given!r:.40}", "Write instructions or time.")
+        # Any other word is let be, since a table may have had a column of this name for its own ends.
         clock: Clock = "instructions" if given.lower() == "instructions" else "time"
         if self.clock not in (None, clock):
             raise self.sheet.fault(
