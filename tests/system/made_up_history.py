@@ -28,7 +28,9 @@ launcher = "linux"
 source = "{source}"
 config = "qemu"
 [variants.default]
-cmdline = "no_timer_check nolapic_timer"  # waiting for timers takes half of a counting guest's boot
+# The emulator is slow at switching page tables and at waiting for timers.
+pti = false
+cmdline = "no_timer_check nolapic_timer"
 """
 
 # A turn of the loop is three instructions.
