@@ -52,5 +52,13 @@ def sweep(image, limit):
                 position = position.after(record)
 
 
+def hang(image):
+    """The next boot begins, and no more is heard of it."""
+    with open(image, "r+b") as file:
+        journal = Journal(file.fileno())
+        position = journal.replay()
+        journal.append(next(records(journal, position, *position.next_boot())))
+
+
 if __name__ == "__main__":
     sweep(sys.argv[1], int(os.environ.get("LIMIT", -1)))

@@ -11,11 +11,13 @@ from pathlib import Path
 import pytest
 
 from kmatrix.bisect import session
+from kmatrix.bisect.state import opened
 from kmatrix.cli.main import main
 from kmatrix.host.errors import Failure
 from kmatrix.image import build
 from kmatrix.initramfs.debian import debian_rootfs
 from kmatrix.results.opening import load_history
+from tests.unit.bisect import fake_target
 from tests.unit.kernels.workshop import Workshop
 
 KMATRIX = shlex.quote(str(Path(sys.executable).with_name("kmatrix")))
@@ -27,7 +29,7 @@ launcher = "k"
 profile = {profile}
 {top}
 [kernels.k]
-source = "linux"
+source = "{source}"
 config = "qemu"
 [workload.other]
 command = "true"
@@ -57,11 +59,14 @@ class Bisection:
         self.shop, self.commits, self.folder, self.capfd = shop, commits, folder, capfd
         self.output = folder / "it's $(here) now"
 
-    def arguments(self, good, bad, *more, run=TARGET, metric="w/time", top="", rest="", profile="false"):
+    def arguments(self, good, bad, *more, run=TARGET, metric="w/time", **keys):
         matrix = self.shop.folder / "matrix.toml"
-        matrix.write_text(MATRIX.format(top=top, rest=rest, profile=profile))
+        matrix.write_text(
+            MATRIX.format(**{"top": "", "rest": "", "profile": "false", "source": "linux"} | keys)
+        )
         ends = ["--good", self.commits[good], "--bad", self.commits[bad]]
-        return ["bisect", str(matrix), *ends, "--metric", metric, "-o", str(self.output), "--run", run, *more]
+        ends += ["--run", run] if run else []
+        return ["bisect", str(matrix), *ends, "--metric", metric, "-o", str(self.output), *more]
 
     def text(self, *arguments, status=0, **keywords):
         ended = main(self.arguments(*arguments, **keywords))
@@ -198,6 +203,42 @@ def test_nothing_is_booted_twice_however_often_it_is_cut_off(bisect, monkeypatch
     result = json.loads(bisect.capfd.readouterr().out)
     assert {130, 1} < set(statuses) and bisect.named(result["culprits"]) == [[2]]
     assert len(set(bisect.boots)) == len(bisect.boots) == result["boots"] == 12
+
+
+def test_a_guest_that_falls_silent_in_a_commit_is_started_again(bisect, monkeypatch):
+    guests = []
+
+    def hang_once(image, options):
+        if not guests:
+            fake_target.hang(image)
+            guests.append(options)
+            raise Failure("the guest has been silent for 5 min")
+        fake_target.sweep(image, -1)
+
+    monkeypatch.setattr(session, "run_sweep", hang_once)
+    result = bisect.json(1, 2, "--cpu", "EPYC", "--memory", "2048", run=None)
+    assert (bisect.named(result["culprits"]), result["boots"]) == ([[2]], 13)
+    assert (guests[0].cpu, guests[0].memory) == ("EPYC", 2048)
+
+
+def test_a_guest_that_never_starts_is_a_failure(bisect, monkeypatch):
+    def dead(image, options):
+        raise Failure("QEMU ended")
+
+    monkeypatch.setattr(session, "run_sweep", dead)
+    bisect.text(1, 2, run=None, status=1)
+    assert "QEMU ended" in bisect.said and "The good commit is the launcher" in bisect.said
+
+
+def test_the_source_may_be_a_url(bisect):
+    result = bisect.json(1, 2, source=f"git:{bisect.shop.tree.as_uri()}#main")
+    assert bisect.named(result["culprits"]) == [[2]]
+
+
+def test_two_runs_cannot_share_a_folder(bisect):
+    with opened(bisect.output, {}):
+        bisect.text(1, 2, status=1)
+    assert "another kmatrix is using" in bisect.said
 
 
 def test_a_command_that_stops_early_is_run_again(bisect, monkeypatch):
