@@ -13,6 +13,8 @@ from kmatrix.formats.text import secrets, words
 
 _SAID = re.compile(rf"(?:^|\] ){words.PREFIX}(.*)")
 PANICKED = "the launcher panicked, perhaps from too little memory"
+# A starting kernel gives its timer about 50 ms for five ticks, and QEMU may not be run in that time.
+STARVED = "the launcher found no working timer, as happens when the host is very busy"
 
 
 def lines(qemu: subprocess.Popen[bytes], log: BinaryIO, patience: float, *also: int) -> Iterator[str]:
@@ -65,4 +67,6 @@ def stop_reason(line: str) -> str:
     """
     if (message := said(line)).startswith(words.STOPPED):
         return message.removeprefix(words.STOPPED)
-    return PANICKED if "---[ end Kernel panic" in line else ""
+    if "---[ end Kernel panic" not in line:
+        return ""
+    return STARVED if "IO-APIC + timer doesn't work" in line else PANICKED

@@ -18,19 +18,26 @@ from kmatrix.results.history import History, read_history
 from kmatrix.targets.qemu import console
 from kmatrix.targets.qemu.early_console import EarlyConsole
 
+_RESTARTS = 5
+
 
 def run_guest(command: Sequence[str], journal: Journal, log: Path, patience: float) -> History:
     """The complete sweep. Any other end is a failure that gives the cause."""
     journal.replay()
     end_before = journal.end
-    early = EarlyConsole(journal)
-    trouble, shown, recent = _watch(command, journal, log, patience, early)
-    early.save()
+    for restarts in range(_RESTARTS + 1):
+        if restarts:
+            say(f"Starting the guest again: {console.STARVED}")
+        early = EarlyConsole(journal)
+        trouble, shown, recent = _watch(command, journal, log, patience, early)
+        early.save()
+        if shown != console.STARVED:
+            break
     history = read_history(journal)
     if history.complete:
         return history
     saved = journal.end > end_before and isinstance(history.last_step, Stopped)
-    if saved or shown not in ("", console.PANICKED):
+    if saved or shown not in ("", console.PANICKED, console.STARVED):
         reason = history.stopped if saved else shown
         raise Failure(f"the sweep stopped: {reason}", f"The guest's console is in {log}.")
     trouble = shown or trouble

@@ -67,6 +67,20 @@ def test_a_launcher_that_halts_is_quoted_and_not_waited_for(machine, step, messa
         run(machine, script(step, says("still here")))
 
 
+NO_TIMER = 'echo "---[ end Kernel panic - not syncing: IO-APIC + timer doesn\'t work!"'
+
+
+def test_a_launcher_that_missed_its_timer_is_started_again(machine, tmp_path):
+    at_first = f"if mkdir {shlex.quote(str(tmp_path / 'started'))}; then {NO_TIMER}; exit; fi"
+    assert finished(run(machine, script(at_first, sweeps(machine)))) == every_boot()
+
+
+def test_a_launcher_that_always_misses_its_timer_is_given_up(machine, capsys):
+    with pytest.raises(Failure, match="the host is very busy"):
+        run(machine, script(NO_TIMER))
+    assert capsys.readouterr().err.count("Starting the guest again") == 5
+
+
 def test_a_cell_cannot_end_the_run_by_what_it_prints(machine, capsys):
     run(machine, script(sweeps(machine), says("stopped: by a workload"), says("still here")))
     assert capsys.readouterr().err == "still here\n"
