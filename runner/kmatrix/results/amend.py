@@ -1,5 +1,6 @@
 """Changing a sweep without a rebuild, by adding a record to its journal."""
 
+import contextlib
 import functools
 import os
 import stat
@@ -14,7 +15,7 @@ from kmatrix.formats.text import words
 from kmatrix.host import files
 from kmatrix.host.errors import BadInput, suggest
 from kmatrix.results.history import History, read_history
-from kmatrix.results.opening import open_image
+from kmatrix.results.opening import COLLECTED_JOURNAL, open_image, open_journal
 
 # In the first sector, the size of the third partition.
 _JOURNAL_SECTORS_AT = 446 + 2 * 16 + 12
@@ -50,6 +51,7 @@ def check_assignment(journal: Journal, host: str | None) -> None:
 
 def extend(image: Path, rounds: int) -> Position:
     """Add `rounds` more. An image file grows if it has to."""
+    _refuse_installed(image, "Sweep it again into another folder, and report on both with --sequential.")
     with open_image(image, write=True) as journal:
         position = journal.replay()
         record = Extended(position.last_round + rounds)
@@ -62,6 +64,7 @@ def extend(image: Path, rounds: int) -> Position:
 
 def requeue(image: Path) -> int:
     """Queue again what was set aside, given up or lost to damage. Tells how many boots that is."""
+    _refuse_installed(image, "The same `kmatrix system` command tries again what was set aside or given up.")
     with open_image(image, write=True) as journal:
         history = read_history(journal)
         records = [*_take_back(history), Requeued()]
@@ -69,6 +72,16 @@ def requeue(image: Path) -> int:
         if count := after.remaining - history.position.remaining:
             _add(journal, image, records, after)
         return count
+
+
+def _refuse_installed(path: Path, hint: str) -> None:
+    """`open_image` would ask for the image, and such a sweep has none."""
+    installed = False
+    if path.is_dir() or path.name == COLLECTED_JOURNAL:
+        with contextlib.suppress(BadInput), open_journal(path) as journal:
+            installed = journal.plan.installed
+    if installed:
+        raise BadInput(f"{path} holds a sweep of an installed system, which has no image to change", hint)
 
 
 def _take_back(history: History) -> list[Record]:

@@ -1,5 +1,6 @@
 import os
 import resource
+from dataclasses import replace
 
 import pytest
 
@@ -60,6 +61,23 @@ def test_an_image_that_cannot_grow_is_named_and_left_as_it_was(machine, capsys):
 def test_extend_refuses_past_the_limit(machine, capsys):
     assert run("extend", machine.path, "--rounds", 10**9) == 2
     assert "100000 boots at most" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("installed", "command", "advice"),
+    [
+        (True, ["extend", "--rounds", 1], "another folder"),
+        (True, ["requeue"], "`kmatrix system`"),
+        (False, ["extend", "--rounds", 1], "Name the image"),
+    ],
+)
+def test_results_without_an_image_are_refused_with_what_to_do(tmp_path, capsys, installed, command, advice):
+    journal = tmp_path / "journal.bin"
+    journal.write_bytes(before := 2 * frame(replace(make_plan(), installed=installed)))
+    for path in (tmp_path, journal):
+        assert run(*command, path) == 2
+        assert advice in capsys.readouterr().err
+    assert journal.read_bytes() == before
 
 
 def test_requeue_gives_a_cell_that_was_set_aside_all_its_boots(machine, capsys):
