@@ -4,6 +4,7 @@ Paths go in and come out as the running system spells them. They are looked up b
 """
 
 import os
+import re
 
 # Tests put a folder here, which then stands for the machine's /.
 ROOT = ""
@@ -71,6 +72,11 @@ def fields(path: str) -> dict[str, str]:
     """The first paragraph of a file of `name: value` lines."""
     pairs = (line.partition(":") for line in read(path).partition("\n\n")[0].splitlines())
     return {name.strip(): value.strip() for name, _, value in pairs}
+
+
+def unescaped(word: str) -> str:
+    """A field of fstab or of the kernel's lists of mounts, which write a space as \\040."""
+    return re.sub(r"\\([0-3][0-7]{2})", lambda code: chr(int(code[1], 8)), word)
 
 
 def parameters() -> dict[str, str]:

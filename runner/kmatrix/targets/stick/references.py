@@ -137,7 +137,7 @@ def _by_name(pattern: str) -> dict[str, str]:
 
 def _table(name: str) -> Iterator[tuple[str, str, list[str]]]:
     for place, line in _lines(name):
-        fields = [re.sub(r"\\([0-3][0-7]{2})", lambda code: chr(int(code[1], 8)), f) for f in line.split()]
+        fields = [sysfs.unescaped(field) for field in line.split()]
         if len(fields) > 1:
             yield place, " ".join(line.split()), fields
 
