@@ -1,1 +1,1 @@
-"""The program in the initramfs. It imports only the standard library and `kmatrix.formats`."""
+"""The program that verifies, measures, records and jumps. It needs only Python's standard library."""

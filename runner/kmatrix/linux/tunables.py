@@ -6,6 +6,7 @@ import re
 import stat
 
 from kmatrix.linux import libc, sysfs
+from kmatrix.linux.facts import CLOCKSOURCE
 from kmatrix.linux.sysfs import CPU
 
 # The scheduler's settings have been in debugfs since Linux 5.13. Its usual place is left to the workloads,
@@ -21,7 +22,7 @@ _PLACES = (
     f"{CPU}/cpu[0-9]*/cpuidle/state*/disable",
     f"{CPU}/cpu[0-9]*/power/energy_perf_bias",
     f"{CPU}/cpu[0-9]*/power/pm_qos_resume_latency_us",
-    "/sys/devices/system/clocksource/clocksource0/current_clocksource",
+    CLOCKSOURCE,
     "/sys/kernel/mm/**",
     "/sys/kernel/rcu_*",
     "/sys/devices/virtual/workqueue/cpumask",

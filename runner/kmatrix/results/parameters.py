@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable
 
+from kmatrix.mitigations import cmdline
+
 _HANDED_ON = re.compile(r'Unknown (?:kernel )?command line parameters(?:: (.*)| "(.*)", will be passed)')
 _COMPLAINTS = (
     r"Malformed early option '(?P<name>[^']+)'",
@@ -20,7 +22,7 @@ _READ_APART = re.compile(
 
 
 def _name(parameter: str) -> str:
-    return parameter.partition("=")[0].strip('"').replace("-", "_").replace("/", ".")
+    return cmdline.key(parameter).replace("/", ".")
 
 
 def unknown(parameters: Iterable[str], log: str, handed_to_init: Iterable[str]) -> tuple[str, ...]:

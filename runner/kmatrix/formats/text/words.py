@@ -1,5 +1,7 @@
 """What the agent says on the console, in the forms that the host side shares or listens for."""
 
+from collections.abc import Sequence
+
 PREFIX = "kmatrix: "
 # How a sweep's last line begins.
 COMPLETE = "the sweep is complete"
@@ -16,3 +18,8 @@ def duration(seconds: float) -> str:
 
 def size(count: int) -> str:
     return f"{count / 1e6:.1f} MB" if count < 1e9 else f"{count / 1e9:.1f} GB"
+
+
+def some(names: Sequence[str], most: int = 3) -> str:
+    """As in "a, b, c and 2 more"."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
