@@ -12,6 +12,8 @@ _EXPONENT = r"(?:[eE][-+]?\d+)?"
 # All that could be one number, and what really is one. A dash after a word is no sign.
 _RUN = rf"(?:(?<![^\s:=(\[,;\"]){_SIGN})?(?:(?<![\w.])\.)?\d+(?:[.{_GROUPING}]\d+)*{_EXPONENT}"
 _NUMBER = rf"{_SIGN}?(?:[1-9]\d{{0,2}}(?:[{_GROUPING}]\d{{3}})+|\d*)(?:\.\d+)?{_EXPONENT}"
+# With plain spaces. Among further numbers that do not fit, these are columns.
+_SPACED = r"(?<![\w.])(?<!\d[ ,:/])(?<!\w-)[1-9]\d{0,2}(?: \d{3})+(?:[.,]\d+)?(?![ .,]?\d)"
 # As `time` and others print them: 1m2.5s, 1 h 5 min and 1:02.50.
 _DURATION = (
     r"(?<![\d.:])(?:(?:(\d+) ?(?:h|hours?),? ?)?(\d+) ?(?:m|mins?|minutes?)"
@@ -37,7 +39,7 @@ class Unclear(Exception):
 
 def prepare() -> None:
     """Spares the first `read` its work, which would be done while a workload is being timed."""
-    for pattern in (_RUN, _NUMBER, _DURATION, _UNIT, _UNIT_IN_LABEL):
+    for pattern in (_RUN, _NUMBER, _SPACED, _DURATION, _UNIT, _UNIT_IN_LABEL):
         _compiled(pattern)
 
 
@@ -95,6 +97,14 @@ def _around(pattern: re.Pattern[str], line: str, start: int, end: int) -> re.Mat
 def _whole(found: re.Match[str], start: int, end: int) -> tuple[float, int]:
     """The number that the capture is a part of, and where it ends."""
     line = found.string
+    if spaced := _around(_compiled(_SPACED), line, start, end):
+        if " " in line[max(start, spaced.start()) : min(end, spaced.end())].strip():
+            line = line[: spaced.start()] + spaced[0].replace(" ", "'") + line[spaced.end() :]
+        elif _spaces_may_group(found, spaced, start):
+            raise Unclear(
+                f"is in {spaced[0][:40]!r}, which may be one number or several. For one, put the space "
+                "into the pattern's group. For several, put the others into the pattern"
+            )
     run = _around(_compiled(_RUN), line, start, end)
     if not run or line[start : run.start()].strip(" +-."):
         raise Unclear(f"is {line[start:end][:40]!r}, which is not a number")
@@ -118,6 +128,15 @@ def _commas_divide(found: re.Match[str], run: re.Match[str]) -> bool:
     joined = line[: run.start()] + run[0].replace(",", "") + line[run.end() :]
     two_fractions = re.search(r"\.(\d{1,2}|\d{4,}),|,\d+\.\d+,|\..*,.*\.", run[0])
     return bool(line[: run.start()].endswith(",") or two_fractions or not found.re.search(joined))
+
+
+def _spaces_may_group(found: re.Match[str], spaced: re.Match[str], start: int) -> bool:
+    """Single spaces mostly divide values, as in `run 1 250 ms`. That is in doubt after a label, before a
+    zero, and where the first part is captured and a unit follows the last."""
+    before, after = found.string[: spaced.start()], found.string[spaced.end() :]
+    labelled, has_unit = before.rstrip(" \t+-").endswith((":", "=")), after.lstrip()[:1].isalpha()
+    in_doubt = labelled or " 0" in spaced[0] or (has_unit and start <= spaced.start())
+    return in_doubt and bool(found.re.search(before + spaced[0].replace(" ", "") + after))
 
 
 def _halves(unit: str) -> tuple[str, str]:

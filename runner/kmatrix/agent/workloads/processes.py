@@ -117,7 +117,7 @@ class Processes:
             if (not left and ends == len(self._ends)) or time.monotonic() > deadline:
                 break
         times = [e.time for e in self._ends if self._is_new(e.process) and not _only_keeps_time(e.process)]
-        return left, max(times) - self.started
+        return left, max(times, default=self.started) - self.started
 
     def wait_until_idle(self, deadline: float) -> None:
         while time.monotonic() < deadline and any(process.state in "RDZ" for process in _descendants()):

@@ -196,7 +196,8 @@ class _Run:
                 f"its command step ended while what it started was still running ({names}). "
                 "End the command with `wait`, or start a server in `setup` or `before`"
             )
-        return seconds if kills else until_the_last
+        # The shell's own end is not among those of the leftovers if it has become `timeout`.
+        return seconds if kills else max(seconds, until_the_last)
 
     def step(self, name: str, script: str) -> float:
         if not script:

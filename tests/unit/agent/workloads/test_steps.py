@@ -102,6 +102,13 @@ def test_a_command_that_leaves_its_work_running_fails(run, command):
     assert not result.metrics
 
 
+@pytest.mark.parametrize("first", ["", "(true &); "])
+def test_a_shell_that_becomes_timeout_is_timed_to_its_end(run, first):
+    result = run(f"{first}echo $$ > pid; exec timeout 20 sleep 0.2")
+    assert result.error == ""
+    assert result.metrics[0].values[0] >= 0.2
+
+
 def test_work_that_ends_just_after_its_command_is_never_left_out_of_the_time(run):
     result = run("sleep 0.1 &")
     assert "still running" in result.error or result.metrics[0].values[0] >= 0.1
