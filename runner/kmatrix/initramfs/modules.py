@@ -5,10 +5,12 @@ import json
 import lzma
 import re
 import shutil
+import zlib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from kmatrix.host import cache, process
+from kmatrix.host.errors import BadInput
 from kmatrix.initramfs import archive
 from kmatrix.initramfs.layers import HOME
 from kmatrix.kernels.kernel import Kernel
@@ -105,11 +107,15 @@ def _name(file: str) -> str:
 
 def uncompressed(module: Path) -> bytes:
     data = module.read_bytes()
-    if module.suffix == ".xz":
-        return lzma.decompress(data)
-    if module.suffix == ".gz":
-        return gzip.decompress(data)
-    return process.run(["zstd", "--decompress"], feed=data).stdout if module.suffix == ".zst" else data
+    try:
+        if module.suffix == ".xz":
+            return lzma.decompress(data)
+        if module.suffix == ".gz":
+            return gzip.decompress(data)
+        return process.run(["zstd", "--decompress"], feed=data).stdout if module.suffix == ".zst" else data
+    except (lzma.LZMAError, gzip.BadGzipFile, zlib.error, EOFError, process.ProgramFailed):
+        hint = "Install or copy that kernel's modules again."
+        raise BadInput(f"the module {module.name} is damaged or cut short", hint) from None
 
 
 def _as_xz(module: Path) -> bytes:

@@ -118,8 +118,9 @@ def device_files() -> Iterator[None]:
 
 def mounts_below(root: str) -> list[tuple[str, str]]:
     """Each mount point, and the type of its file system."""
-    lines = (line.split() for line in sysfs.read("/proc/self/mounts").splitlines())
-    return [(words[1], words[2]) for words in lines if f"{words[1]}/".startswith(f"{root}/")]
+    lines = (line.split(" ") for line in sysfs.read("/proc/self/mounts").split("\n") if line)
+    mounts = ((sysfs.unescaped(point), kind) for _, point, kind, *_ in lines)
+    return [(point, kind) for point, kind in mounts if f"{point}/".startswith(f"{root}/")]
 
 
 def _walk(path: str) -> Iterator[tuple[str, os.stat_result]]:

@@ -1,6 +1,5 @@
 """The host's mounted file systems."""
 
-import re
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -22,7 +21,7 @@ class Mount:
 def mounts() -> list[Mount]:
     found = []
     for line in sysfs.read("/proc/self/mountinfo").splitlines():
-        row = [re.sub(r"\\([0-3][0-7]{2})", lambda code: chr(int(code[1], 8)), f) for f in line.split(" ")]
+        row = [sysfs.unescaped(field) for field in line.split(" ")]
         kind, source = row[row.index("-") + 1 :][:2]
         found.append(Mount(row[0], row[2], row[4], kind, source, f"{row[5]},{row[-1]}"))
     return found
