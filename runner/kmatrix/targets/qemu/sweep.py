@@ -111,6 +111,11 @@ def check_options(settings: Settings, options: QemuOptions) -> None:
         raise BadInput(
             "--count needs an emulated CPU, and --cpu host runs on KVM", "Leave out --cpu, or name a model."
         )
+    if options.firmware != "bios":
+        raise BadInput(
+            "--count needs a BIOS guest, since UEFI firmware starts too slowly on a clock that counts",
+            "Leave out --firmware. Every image boots both ways.",
+        )
     one_cpu = "--count needs a guest with one CPU, since several would share one count"
     if (options.cpus or 1) > 1:
         raise BadInput(one_cpu, "Leave out --cpus.")

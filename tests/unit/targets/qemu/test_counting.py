@@ -59,6 +59,7 @@ def test_the_guest_has_one_cpu_whose_name_tells(run, tmp_path, cpu):
     [
         ("--cpu=host", (), "KVM"),
         ("--cpu=host,-smep", (), "KVM"),
+        ("--firmware=uefi", (), "BIOS"),
         ("--cpus=4", (), "--cpus"),
         ("--cpus=1", (0, 1), "machine.pin"),
     ],
