@@ -110,10 +110,11 @@ def test_sixty_instructions_are_found_by_name_and_the_timed_figures_stay_the_sam
     )
     matrix = f'quick = true\nlauncher = "parent"\n{kernels}[variants.default]\n'
     reports = []
-    alone = 'rounds = 1\nworkload.syscall.metrics = ["getppid"]'
-    for name, head in (("with", "rounds = 2\nprofile = true"), ("without", alone)):
+    matrix += 'cmdline = "no_timer_check"\n[workload.syscall]\nmetrics = ["getppid"'
+    others = ', "clock_syscall", "read_1", "stat", "mmap", "fault_anon", "fork", "pipe_1", "udp_1", "poll_10"'
+    for name, head, more in (("with", "rounds = 2\nprofile = true", others), ("without", "rounds = 1", "")):
         (tmp_path / name).mkdir()
-        image = harness.build(tmp_path / name, f"{head}\n{matrix}")
+        image = harness.build(tmp_path / name, f"{head}\n{matrix}{more}]\n")
         harness.kmatrix("qemu", image, "--count")
         reports.append(harness.report(image))
     assert function in [symbol["symbol"] for symbol in only(reports[0], "syscall")["symbols"][:3]]

@@ -6,8 +6,12 @@ import select
 import subprocess
 from collections.abc import Sequence
 
+from kmatrix.formats.stacks import CPU_CLOCK
+
 _PATIENCE = 120
 _LARGEST_MB = 128
+# Each one's share of the samples. No two are in a simple ratio.
+_TIMERS = (0.2137, 0.2393, 0.2609, 0.2861)
 
 
 class NoProfile(Exception):
@@ -18,6 +22,17 @@ def command(pack: str) -> tuple[str, ...]:
     """On its own C library, whichever the system has."""
     libraries = f"{pack}/lib"
     return f"{libraries}/ld-linux-x86-64.so.2", "--inhibit-cache", "--library-path", libraries, f"{pack}/perf"
+
+
+def events(event: str, period: int) -> str:
+    """They take one sample in `period` together.
+
+    A single timer falls into step with a short loop where every instruction takes the same time, as with
+    --count, and then finds it at the same few places. Several that drift against each other cannot.
+    """
+    if event != CPU_CLOCK:
+        return event
+    return ",".join(f"{event}/period={round(period / share)}/" for share in _TIMERS)
 
 
 class Perf:
@@ -39,7 +54,7 @@ class Perf:
         for descriptor in (*files, self._order, self._answer):
             undo.callback(os.close, descriptor)
         options = (
-            *("--event", event, "--count", str(period), "--clockid", "monotonic", "--timestamp"),
+            *("--event", events(event, period), "--count", str(period), "--clockid", "monotonic", "--timestamp"),
             *("-g", "--kernel-callchains", "--delay=-1", f"--control=fd:{orders},{answers}"),
             # No program's symbols are wanted, and looking for them would take longer than many a workload.
             *("--synth=no", "--no-buildid", "--no-buildid-cache", "--no-bpf-event"),

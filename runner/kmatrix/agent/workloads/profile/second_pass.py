@@ -72,7 +72,7 @@ def period(event: str, facts: Facts, seconds: float) -> int:
         # An emulator takes a hundred times as long over a sample.
         rate = 2000 if facts.virtual and event == CPU_CLOCK else 10_000
     nanoseconds = 1e9 * max(1 / rate, seconds * facts.cpus_online / MOST_SAMPLES)
-    # With one period on every boot, a loop could be caught at the same few places each time.
+    # Or boots that run the same instructions would have the same samples, and their errors would not show.
     with open("/dev/urandom", "rb", buffering=0) as random:
         nanoseconds *= 1 + random.read(1)[0] / 25_000
     return round(nanoseconds * (_CYCLES_A_NANOSECOND if event == CYCLES else 1))
