@@ -4,6 +4,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
+from kmatrix.formats.journal import MEGABYTE
 from kmatrix.formats.text import words
 from kmatrix.host import process
 from kmatrix.host.errors import Failure
@@ -12,7 +13,6 @@ from kmatrix.image.cmdline import serial_port
 _LIBRARY = Path("/usr/lib/grub")
 _MODULES = ("part_msdos", "fat", "normal", "linux", "probe", "serial", "terminal", "echo", "test", "sleep")
 _TARGETS = {"i386-pc": ("grub-pc-bin", "biosdisk"), "x86_64-efi": ("grub-efi-amd64-bin", "efi_gop")}
-_MEGABYTE = 1 << 20
 
 # Contents by their paths in the boot partition.
 Files = Mapping[str, Path | bytes]
@@ -40,7 +40,7 @@ def boot_partition(
     for name, content in files.items():
         (tree / name).parent.mkdir(parents=True, exist_ok=True)
         size += (tree / name).write_bytes(content.read_bytes() if isinstance(content, Path) else content)
-    megabytes = max(16, size * 21 // 20 // _MEGABYTE + 3)
+    megabytes = max(16, size * 21 // 20 // MEGABYTE + 3)
     process.run(["mkfs.fat", "-C", "-F16", "--invariant", "-n", "KMATRIX", fat, str(megabytes * 1024)])
     process.run(["mcopy", "-s", "-i", f"../{fat.name}", *sorted(os.listdir(tree)), "::"], cwd=tree)
     return fat

@@ -10,11 +10,11 @@ from kmatrix.results.history import NEVER_ARRIVED, read_history
 
 @dataclass(frozen=True)
 class Ending:
-    """Of the launch with this `token`. `passing` is whether launching again, unchanged, can get further."""
+    """Of the launch with this `token`. It is `resumable` if launching again, unchanged, can get further."""
 
     token: str
     reason: str
-    passing: bool = False
+    resumable: bool = False
 
 
 def last_ending(journal: Journal) -> Ending | None:
@@ -35,4 +35,4 @@ def last_ending(journal: Journal) -> Ending | None:
     where = (
         f"in {journal.plan.cells[position.pending.cell].name}" if position.pending else "between two boots"
     )
-    return Ending(token, f"the machine panicked, hung or lost power {where}", passing=True)
+    return Ending(token, f"the machine panicked, hung or lost power {where}", resumable=True)

@@ -165,9 +165,8 @@ class History:
         progress, cells = self.position.progress, self.plan.cells
         remarks = [f"a torn or damaged record at byte {at} of the journal was dropped" for at in self.damaged]
         if missing := self.missing:
-            boots = ", ".join(f"{cells[cell].name} in round {number + 1}" for number, cell in missing[:5])
-            more = f" and {len(missing) - 5} more" if missing[5:] else ""
-            remarks.append(f"results are missing for {boots}{more}; `kmatrix requeue` queues them again")
+            boots = words.some([f"{cells[cell].name} in round {number + 1}" for number, cell in missing], 5)
+            remarks.append(f"results are missing for {boots}; `kmatrix requeue` queues them again")
         remarks += [f"{cells[cell].name} never finished and was set aside" for cell in progress.set_aside]
         remarks += [
             f"{cells[boot % len(cells)].name} was given up in round {boot // len(cells) + 1}"

@@ -37,22 +37,7 @@ def rows(history: History) -> list[tuple[str, str]]:
     """Each a label and a text."""
     position, progress, found = history.position, history.position.progress, as_json(history)
     most = "at most " if position.until_settled or position.budget else ""
-    unverified = sum(recorded.status == "unverified" for recorded in history.recorded_boots)
-    failed = sum(
-        any(part.result.error for part in recorded.measured)
-        for recorded in history.recorded_boots
-        if recorded.status != "failed"
-    )
-    done = f"{position.finished} boot{'s' * (position.finished != 1)}"
-    done += (
-        f" in {words.duration(position.seconds_used)}"
-        if position.finished and found["seconds_used"] is not None
-        else ""
-    )
-    done += f", {unverified} unverified" * bool(unverified) + f", {failed} with a failed workload" * bool(
-        failed
-    )
-    lines = [("state", ": ".join(filter(None, [found["state"], found["reason"]]))), ("done", done)]
+    lines = [("state", ": ".join(filter(None, [found["state"], found["reason"]]))), ("done", _done(history))]
     if boot := position.next_boot():
         seconds = found["seconds_left"]
         unknown = (
@@ -61,7 +46,7 @@ def rows(history: History) -> list[tuple[str, str]]:
         time = f"the time is {unknown}" if seconds is None else f"about {words.duration(seconds)}"
         label = "now" if history.running and position.pending else "next"
         lines += [
-            ("left", f"{most}{position.remaining} boot{'s' * (position.remaining != 1)}, {time}"),
+            ("left", f"{most}{_boots(position.remaining)}, {time}"),
             (label, f"{history.plan.cells[boot[1]].name}, in round {boot[0] + 1} of {most}{progress.rounds}"),
         ]
     if found["settled"] or found["unsettled"]:
@@ -72,6 +57,22 @@ def rows(history: History) -> list[tuple[str, str]]:
         lines.append(("budget", words.duration(position.budget)))
     lines += [("host", progress.host)] * bool(progress.host)
     return lines + [("warning", secrets.masker(history.plan)(loss)) for loss in history.losses()]
+
+
+def _boots(count: int) -> str:
+    return "1 boot" if count == 1 else f"{count} boots"
+
+
+def _done(history: History) -> str:
+    position, text = history.position, _boots(history.position.finished)
+    finished = [recorded for recorded in history.recorded_boots if recorded.status != "failed"]
+    if position.finished and not history.counts_instructions:
+        text += f" in {words.duration(position.seconds_used)}"
+    if unverified := sum(recorded.status == "unverified" for recorded in finished):
+        text += f", {unverified} unverified"
+    if failed := sum(any(part.result.error for part in recorded.measured) for recorded in finished):
+        text += f", {failed} with a failed workload"
+    return text
 
 
 def _seconds_left(history: History) -> float | None:

@@ -10,6 +10,7 @@ from kmatrix.agent.workloads.run import PERF, Place, in_a_child, run_workload
 from kmatrix.formats.journal import LATER_LOG, shorten
 from kmatrix.formats.plan import Cell, Plan, Settings
 from kmatrix.formats.records import Facts, Measured, Profiled
+from kmatrix.formats.text.words import some
 from kmatrix.formats.workloads import PROFILE_SECONDS, Result, Workload
 from kmatrix.linux import drivers, facts, kernel_log, kexec, libc, programs, sysfs, tuning
 from kmatrix.linux.cpu import msr, sensors
@@ -104,9 +105,9 @@ class RunningKernel:
         self.watchdog.allow(0)
         changed, left = self._tunables.put_back() if self._tunables and more_to_come else ([], [])
         if left:
-            self._spoilt = f"it was not run: {workload.name} changed {_some(left)}, which cannot be put back"
+            self._spoilt = f"it was not run: {workload.name} changed {some(left)}, which cannot be put back"
         elif changed:
-            result = replace(result, notes=result.notes | {"restored": f"it had changed {_some(changed)}"})
+            result = replace(result, notes=result.notes | {"restored": f"it had changed {some(changed)}"})
         return Measured(result, readings, shorten(self.log(), LATER_LOG))
 
     def profile(self, plan: Plan, workload: Workload, disk: str, seconds: float) -> Profiled:
@@ -114,7 +115,7 @@ class RunningKernel:
 
         left = self._tunables.put_back()[1] if self._tunables else []
         if left:
-            return Profiled(workload.name, f"a workload changed {_some(left)}, which cannot be put back")
+            return Profiled(workload.name, f"a workload changed {some(left)}, which cannot be put back")
         self.watchdog.allow(replace(workload, profile=False).allowance + PROFILE_SECONDS)
         place = Place(disk, plan.scratch, self.settings.pin)
         with kernel_log.silence():
@@ -147,7 +148,3 @@ def whole_facts(plan: Plan, cell: Cell | None, watchdogs: list[str], sysctls_tak
         sysctls_taken=sysctls_taken,
         handed_to_init=facts.handed_to_init(),
     )
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")

@@ -9,6 +9,7 @@ import stat
 from collections.abc import Iterable, Iterator
 
 from kmatrix.formats.packed import packed
+from kmatrix.formats.text.words import some
 from kmatrix.formats.workloads import LONGEST_KEPT_NAME, MOST_KEPT_FILES, NOT_KEPT, Workload
 from kmatrix.linux import paths
 
@@ -63,8 +64,7 @@ def gather(workload: Workload, root: str, work: str) -> tuple[dict[str, str], di
 
 
 def _some(names: Iterable[str]) -> str:
-    shown = [name if name.isprintable() else ascii(name) for name in names]
-    return ", ".join(name[:60] for name in shown[:3]) + (f" and {len(shown) - 3} more" if shown[3:] else "")
+    return some([(name if name.isprintable() else ascii(name))[:60] for name in names])
 
 
 def _status(path: str) -> tuple[int, int]:

@@ -23,7 +23,7 @@ _MOST_METRICS = 1000
 _MOST_NOTES = 20
 MOST_WORK_LINES = 100_000
 _NAME = re.compile(r"\w[\w.+-]{0,63}")
-_COLOUR = re.compile(r"\x1b\[[\d;?]*[@-~]")
+COLOUR = re.compile(r"\x1b\[[\d;?]*[@-~]")
 _WORK = r"(?:\d{1,20}(?:\.\d+)?|\w[\w.+-]{0,63}(?: +\d{1,20}){3})"
 _TAG = re.compile(rf"@(?:metric|series|digest|note|work(?= +{_WORK}\s*$))(?!\S)")
 # What may stand before a tag that is only being quoted, as by `set -x` or by make.
@@ -161,7 +161,7 @@ class Output:
         """Takes what is meant for us alone, also where progress text stands before it or is drawn over it."""
         parts = line.split("\r")
         for number, part in enumerate(parts):
-            plain = _COLOUR.sub("", part)
+            plain = COLOUR.sub("", part)
             if tag := _TAG.search(plain):
                 before, words = plain[: tag.start()].strip(), plain[tag.start() :].split()
                 if not _QUOTING.search(before) and self._take(words):

@@ -54,7 +54,7 @@ def _follow(system: HostSystem, order: Order, sleep: Callable[[float], object]) 
                 ending = last_ending(journal)
                 if not ending or ending.token != order.token:
                     raise Failure(f"{order.image} was replaced since it was launched")
-                if not ending.passing:
+                if not ending.resumable:
                     say(f"Not resuming: {ending.reason}")
                     resume_service.remove()
                     return None

@@ -10,12 +10,12 @@ import time
 from collections.abc import Iterable
 
 from kmatrix.agent.machines.installed.state import Software
+from kmatrix.formats.text import words
 from kmatrix.linux import sysfs
 
 UPGRADE_WAIT = 1800
 _LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/rpm/.rpm.lock")
 _LOCK = struct.Struct("hhqqi4x")  # struct flock
-_SHOWN = 3
 
 
 def read(files: Iterable[str]) -> Software:
@@ -70,7 +70,7 @@ def changes(before: Software, after: Software) -> str:
         for path, stamp in before.files.items()
         if after.files[path] != stamp
     ]
-    return ", ".join(found[:_SHOWN]) + (f" and {len(found) - _SHOWN} more" if found[_SHOWN:] else "")
+    return words.some(found)
 
 
 def being_changed() -> bool:

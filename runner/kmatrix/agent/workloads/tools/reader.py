@@ -9,12 +9,11 @@ import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 
-from kmatrix.agent.workloads.output import Output
+from kmatrix.agent.workloads.output import COLOUR, Output
 from kmatrix.agent.workloads.tools.figures import Figure, Unusable
 from kmatrix.formats.workloads import LONGEST_NAME, Results
 
 _MOST = 32_000_000
-_ESCAPE = re.compile(r"\x1b\[[\d;?]*[@-~]")
 
 
 class Reader:
@@ -118,7 +117,7 @@ def _chosen(figures: list[Figure], choices: Sequence[str], declared: Iterable[st
 
 
 def _text(data: bytes) -> str:
-    return re.sub(r"\r\n?", "\n", _ESCAPE.sub("", data.decode(errors="replace").removeprefix("\ufeff")))
+    return re.sub(r"\r\n?", "\n", COLOUR.sub("", data.decode(errors="replace").removeprefix("\ufeff")))
 
 
 def _named(figures: list[Figure], masked: Callable[[str], str]) -> list[Figure]:
