@@ -14,6 +14,17 @@ pti = [true, false]
 {axis} = [true, false]
 """
 METAL = '[kernels.lts]\nsource = "debian:linux-source-6.12"\nconfig = "metal"'
+PATCH = """\
+--- a/kernel/sys.c
++++ b/kernel/sys.c
+@@ -984,5 +984,5 @@
+ SYSCALL_DEFINE0(getppid)
+ {
+-\tint pid;
++\tvolatile int pid;
+
+ \trcu_read_lock();
+"""
 COSTLY = ("Download", "Unpacking", "Configuring", "Compiling")
 
 
@@ -25,6 +36,16 @@ def ready_made(folder):
 def compiled(folder):
     first = _build(folder, METAL)
     yield _rebuilt(folder, METAL, "`metal`", first)
+    (folder / "a.patch").write_text(PATCH)
+    patched = _build(folder, f'{METAL}\npatches = ["a.patch"]')
+    yield Figure(
+        "the same with a patch to one file",
+        patched.cpu,
+        "the first build",
+        first.cpu,
+        less=True,
+        unit="CPU s",
+    )
     # The tree and the root file system are in the cache by now, so this is the compile and little else.
     defconfig = _build(folder, METAL.replace("metal", "defconfig"), rounds=1).cpu
     what, against = "four `metal` cells, empty cache", "four `defconfig` builds"
