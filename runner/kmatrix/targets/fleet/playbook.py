@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from kmatrix.host import process
+from kmatrix.host.console import warn
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.targets.fleet.messages import Answer, in_output
 
@@ -67,6 +68,9 @@ class Playbook:
         said = self._run("list", lambda scratch: limit, note, _LISTING)
         if not names:
             raise BadInput(f"Ansible found no host to sweep:\n{said}".strip(), "Check -i and --limit.")
+        # Such as of a misspelt name among those that were to be left out.
+        if said:
+            warn(f"Ansible says:\n{said}")
         return names
 
     def run(self, step: Step, names: Sequence[str]) -> dict[str, Answer]:

@@ -135,13 +135,14 @@ def inventory_script(text):
     return "script"
 
 
-def test_the_environment_is_not_written_down(hosts, monkeypatch):
+def test_the_environment_is_not_written_down(hosts, monkeypatch, capsys):
     monkeypatch.setenv("TOKEN", secret := os.urandom(8).hex())
     script = inventory_script(
         'cd "$AWX_ISOLATED_DATA_DIR/../.."; found=$(grep -rl "$TOKEN" . | wc -l)\n'
         """printf '{"all": {"hosts": ["%s-in-%s"]}, "_meta": {"hostvars": {}}}' $TOKEN $found"""
     )
     assert Playbook([script], [], Path("results")).hosts(None) == [f"{secret}-in-0"]
+    assert not capsys.readouterr().err
 
 
 def test_ansible_ends_with_a_controller_that_is_killed(hosts, monkeypatch):
@@ -163,6 +164,11 @@ def test_ansible_ends_with_a_controller_that_is_killed(hosts, monkeypatch):
 def test_what_ansible_rejects_is_bad_input_in_its_words(hosts, inventory, options, words):
     with pytest.raises(BadInput, match=words):
         Playbook([inventory], options, Path("results")).hosts(None)
+
+
+def test_a_pattern_that_leaves_nothing_out_is_warned_of(hosts, capsys):
+    assert Playbook(["db,web"], [], Path("results")).hosts("!bd") == ["db", "web"]
+    assert "ignoring: bd" in capsys.readouterr().err
 
 
 def test_without_the_extra_it_says_how_to_get_it(monkeypatch, capsys):
