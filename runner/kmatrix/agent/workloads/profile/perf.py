@@ -54,7 +54,8 @@ class Perf:
         for descriptor in (*files, self._order, self._answer):
             undo.callback(os.close, descriptor)
         options = (
-            *("--event", events(event, period), "--count", str(period), "--clockid", "monotonic", "--timestamp"),
+            *("--event", events(event, period), "--count", str(period)),
+            *("--clockid", "monotonic", "--timestamp"),
             *("-g", "--kernel-callchains", "--delay=-1", f"--control=fd:{orders},{answers}"),
             # No program's symbols are wanted, and looking for them would take longer than many a workload.
             *("--synth=no", "--no-buildid", "--no-buildid-cache", "--no-bpf-event"),
