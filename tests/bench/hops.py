@@ -20,11 +20,14 @@ HOPS = 4
 BOOTS = 1000
 RUNNING = "running nothing"
 SCRIPT, SMALL_HOP = "a script that only kexecs", "a hop, `qemu` configuration"
-# The workload's own few milliseconds count as part of the hop.
+# The workload's own few milliseconds count as part of the hop. On a busy host, a boot outlasts the usual
+# watchdog.
 MATRIX = """
 workloads = ["nothing"]
 rounds = {rounds}
 {kernel}
+[machine]
+watchdog = 600
 [variants.plain]
 [workload.nothing]
 command = "true"
@@ -34,6 +37,11 @@ repeat = 1
 
 
 def hops(folder):
+    ours, script = _sweep(small := _image(folder / "small", harness.SMALL)), _script(small)
+    listen(folder, [ours, script], HOPS)
+    yield from _figures(SMALL_HOP, ours, SCRIPT, script, 1.5)
+    yield from _stages(small, ours)
+
     ours, script = _sweep(stock := _image(folder / "stock", harness.STOCK)), _script(stock)
     matrix = (folder / "stock/matrix.toml").read_text()
     (folder / "release").mkdir()
@@ -42,11 +50,6 @@ def hops(folder):
     yield from _figures("a hop, Debian's kernel", ours, "the first release's", release, 0.8)
     yield from _figures("the same", ours, SCRIPT, script)
     yield from _stages(stock, ours)
-
-    ours, script = _sweep(small := _image(folder / "small", harness.SMALL)), _script(small)
-    listen(folder, [ours, script], HOPS)
-    yield from _figures(SMALL_HOP, ours, SCRIPT, script, 1.5)
-    yield from _stages(small, ours)
 
 
 def reboot(folder):

@@ -12,6 +12,8 @@ from tests.system import harness
 
 # Seconds. A guest's own clock stands still between its turns.
 TURN = 0.5
+# Between two marks. A reboot of Debian on a busy host takes many minutes.
+_PATIENCE = 1800
 
 
 class Line(NamedTuple):
@@ -52,7 +54,9 @@ class Listener:
             self.lines += [Line(*now, text.decode(errors="replace")) for text in whole]
         machine.ask("stop")
         self._wall += time.monotonic() - began
-        assert self._wall - (self.times("wall") or [0])[-1] < harness.PATIENCE, self.lines
+        said = "\n".join(line.text for line in self.lines)
+        assert "was lost" not in said, said
+        assert self._wall - (self.times("wall") or [0])[-1] < _PATIENCE, said
 
 
 def listen(folder, listeners, count):
