@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 from kmatrix.bisect.evidence import CommitPair, Difference
 from kmatrix.bisect.repository import GitHistory, short
-from kmatrix.bisect.search import Conclusion, Culprit
+from kmatrix.bisect.search import PATIENCE, Conclusion, Culprit
 from kmatrix.report.profiles import show
 from kmatrix.report.profiles.compare import Profile
 from kmatrix.report.wording import counted, figure, percent
@@ -163,13 +163,13 @@ def _wrapped(text: str, indent: str = "") -> list[str]:
 
 def _conclusion(outcome: BisectResult) -> str:
     margin = percent(ratio(outcome.margin)).lstrip("+")
-    more = "To go on, raise `rounds` in the matrix and run the same command again."
     if outcome.verdict == "faster":
         return "No culprit: bad is faster than good."
     if outcome.verdict == "same":
         return f"No culprit: bad is not slower than good by more than the matrix's margin of {margin}."
     if outcome.verdict == "unclear":
         rounds = outcome.answer.total.spent
+        more = f"To go on, raise the matrix's `rounds` above {rounds // PATIENCE}, and run this again."
         return (
             f"No culprit: after {rounds} rounds, it is still unclear whether bad is slower than good. {more}"
         )

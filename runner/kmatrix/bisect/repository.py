@@ -99,10 +99,7 @@ def _mirror(remote: Git, refs: Sequence[str]) -> Path:
     """With all branches and tags. A build alone would fetch one commit, and none of its history."""
     with cache.workspace("mirrors", {"name": remote.url}) as entry:
         clone = entry / "git"
-        git.ask(entry, "init", "--quiet", "--bare", clone)
-        # The workspace is ours alone, so these were left by a run that was killed.
-        for lock in (*clone.glob("*.lock"), *(clone / "refs").rglob("*.lock")):
-            lock.unlink()
+        git.prepare_clone(clone)
 
         def lacking() -> list[str]:
             return [ref for ref in refs if not git.commit_named(clone, ref)]
@@ -140,7 +137,7 @@ def _fetch_by_name(clone: Path, remote: Git, name: str) -> None:
 
 
 def _fetch(clone: Path, remote: Git, prune: str, *refspecs: str) -> None:
-    # FETCH_HEAD and a credential helper would each keep the password.
-    settings = ("--git-dir=.", *(("-c", "credential.helper=") if ":" in remote.login else ()))
+    settings = git.remote_settings(remote)
+    # FETCH_HEAD would keep the password.
     flags = ("--quiet", "--no-tags", "--no-write-fetch-head", "--update-shallow", prune)
     git.ask(clone, *settings, "fetch", *flags, "--", with_login(remote.url, remote.login), *refspecs)

@@ -7,6 +7,11 @@ from pathlib import Path
 from kmatrix.host.errors import Failure
 
 _TOOLCHAIN = "in the kernel's toolchain table"
+# Only these count as missing from the host. Another name may be a commit's own script, or its typing error.
+_NOT_INSTALLED = (
+    r"(?<![\w/.-])(bc|bison|flex|gcc|lz4c?|xz|zstd|openssl|perl|rsync|cpio|python3?)\W?: "
+    r"((command )?not found|No such file)"
+)
 REMEDIES = {
     r"Unsupported relocation type: R_X86_64_PLT32": (
         "Trees before 4.16 do not know a relocation of binutils 2.31 and later. Add Linux commit b21ebf2fb4cd"
@@ -45,9 +50,7 @@ REMEDIES = {
     ),
     r"(gelf|libelf)\.h: No such file": "Install libelf-dev.",
     r"openssl/\w+\.h: No such file": "Install libssl-dev.",
-    r"\b(bc|bison|flex|lz4c?|zstd|openssl|perl|rsync|cpio|python3?): (command )?not found": (
-        "Install that program."
-    ),
+    _NOT_INSTALLED: "Install that program.",
     r"[Uu]nmet build dependencies": "Install the packages that are named above.",
     r"No space left on device": "Free some space, for example with `kmatrix cache prune`.",
     r"Killed signal terminated program": "The host ran out of memory. Set KMATRIX_JOBS to fewer compilers.",
@@ -64,7 +67,7 @@ _STEP = re.compile(r"  [A-Z][A-Z_]+ ")
 _OF_THE_HOST = re.compile(
     r"No space left on device|Disk quota exceeded|Read-only file system|Input/output error"
     r"|Killed signal|(Killed|Terminated)$|: out of memory|Cannot allocate memory|memory exhausted"
-    r"|: (command )?not found$|\] Error 12[67]|(gelf|libelf|openssl/\w+)\.h: No such file"
+    rf"|{_NOT_INSTALLED}|(gelf|libelf|openssl/\w+)\.h: No such file"
     r"|failed to distribute.*fallbacks are disabled|ccache: error"
 )
 _QUOTED_SOURCE = re.compile(r"\s*\d+ \|")

@@ -127,19 +127,26 @@ def _how_to_find(folder: Path, ref: str) -> str:
     return "Name one revision as `git rev-parse` would take it there. A short ID must fit only one commit."
 
 
-def _fetch(clone: Path, remote: Git) -> str:
-    url, ref = remote.url, remote.ref
+def prepare_clone(clone: Path) -> None:
+    """A bare one in the cache. The caller has it to itself, so any lock was left by a run that was killed."""
     ask(clone.parent, "init", "--quiet", "--bare", clone)
-    # The caller has the clone to itself, so these were left by a run that was killed.
     for lock in (*clone.glob("*.lock"), *(clone / "refs").rglob("*.lock")):
         lock.unlink()
+
+
+def remote_settings(remote: Git) -> tuple[str, ...]:
+    """For git in such a clone. A credential helper would be handed the password to keep."""
+    return ("--git-dir=.", *(("-c", "credential.helper=") if ":" in remote.login else ()))
+
+
+def _fetch(clone: Path, remote: Git) -> str:
+    url, ref = remote.url, remote.ref
+    prepare_clone(clone)
     if (commit := commit_named(clone, ref)).startswith(ref):
         return commit
     say(f"Fetching {ref} from {url}")
     kept = f"refs/kmatrix/{ref.encode().hex()}"
-    # A credential helper would be handed the password to keep.
-    settings = ("--git-dir=.", *(("-c", "credential.helper=") if ":" in remote.login else ()))
-    address = with_login(url, remote.login)
+    settings, address = remote_settings(remote), with_login(url, remote.login)
     try:
         ask(clone, *settings, "fetch", "--quiet", "--no-tags", "--depth=1", "--", address, f"+{ref}:{kept}")
     except Failure as failure:

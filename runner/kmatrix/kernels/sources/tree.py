@@ -17,14 +17,14 @@ from kmatrix.kernels.sources.contents import Contents
 from kmatrix.plan.kernel_spec import Toolchain
 
 _CODE = (".c", ".h", ".S", ".rs", ".dts", ".dtsi", ".dtso")
-_ELSEWHERE = re.compile(r"Documentation/|tools/|MAINTAINERS|arch/(?!x86/)[^/]*/")
+NOT_FOR_X86 = re.compile(r"Documentation/|tools/|MAINTAINERS|arch/(?!x86/)[^/]*/")
 
 
 def _configures(name: str) -> bool:
     """Whether `make olddefconfig` and its like may read that file."""
     if name.startswith("scripts/") or "Kconfig" in name:
         return True
-    return not name.endswith(_CODE) and not _ELSEWHERE.match(name)
+    return not name.endswith(_CODE) and not NOT_FOR_X86.match(name)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """What a second revision costs, and that it is the kernel which a fresh build gives."""
 
+import json
+import os
 import shutil
 import time
 
@@ -92,6 +94,7 @@ def test_a_commit_that_does_not_build_costs_no_objects(shop, capsys):
         "fork.c:9:1: fatal error: error writing to /tmp/cc.s: No space left on device",
         "gcc: fatal error: Killed signal terminated program cc1",
         "/bin/sh: 1: bc: not found",
+        "env: \N{LEFT SINGLE QUOTATION MARK}perl\N{RIGHT SINGLE QUOTATION MARK}: No such file or directory",
         "distcc[7] (dcc_build_somewhere) ERROR: failed to distribute and fallbacks are disabled",
     ],
 )
@@ -102,6 +105,61 @@ def test_a_fault_of_this_machine_is_not_held_against_the_commit(tmp_path, line):
 def test_a_fault_in_the_tree_may_quote_any_words(tmp_path):
     lines = ["oom_kill.c:9:1: error: expected ';'", '    9 |  pr_err("%s: out of memory", name)']
     assert type(make_failure(lines, tmp_path)) is DoesNotBuild
+
+
+@pytest.mark.parametrize("command", ["$(srctree)/scripts/forgotten.sh", "$(srctree)/Kconfig", "$(TYPO) x.c"])
+def test_a_command_that_a_commit_got_wrong_is_held_against_it(shop, command):
+    with (shop.tree / "Makefile").open("a") as makefile:
+        makefile.write(f"bzImage: step\nstep:\n\t@true && {command}\n")
+    with pytest.raises(DoesNotBuild, match=r"Error 12[67]"):
+        shop.kernel()
+
+
+@pytest.mark.parametrize(
+    ("spelling", "old", "new"),
+    [
+        ("<linux/n.h>", "include/uapi/linux/n.h", "include/linux/n.h"),
+        ('"n.h"', "include/n.h", "kernel/n.h"),
+    ],
+)
+def test_a_new_header_that_comes_before_an_old_one_is_compiled(shop, capsys, spelling, old, new):
+    with (shop.tree / "Makefile").open("a") as makefile:
+        makefile.write("KCFLAGS = -I$(srctree)/include -I$(srctree)/include/uapi -MD -MF $(@D)/.$(@F).cmd\n")
+    (shop.tree / "kernel/fork.c").write_text(f"#include {spelling}\n")
+    shop.commit()
+    for name in (old, "drivers/n.h", "arch/arm/linux/n.h", new):
+        (shop.tree / name).parent.mkdir(parents=True, exist_ok=True)
+        (shop.tree / name).write_text(f'char from[] = "{name}";\n')
+        image = shop.kernel().image.read_bytes()
+    assert compiled(capsys) == [2, 0, 0, 1]
+    assert image == fresh(shop)
+
+
+def test_a_file_that_was_generated_gives_way_to_the_trees_own(shop):
+    with (shop.tree / "Makefile").open("a") as makefile:
+        makefile.write("KCFLAGS = -I$(O) -I$(srctree)\n$(O)/kernel/fork.o: generate\ngenerate:\n")
+        makefile.write("\t@[ -e n.h ] || echo 'int generated;' >$(O)/n.h\n")
+    (shop.tree / "kernel/fork.c").write_text("#include <n.h>\n")
+    shop.commit()
+    shop.kernel()
+    (shop.tree / "n.h").write_text("int committed;\n")
+    assert shop.kernel().image.read_bytes() == fresh(shop)
+
+
+@pytest.mark.parametrize("fate", ["times lost", "later clock", "whole seconds"])
+def test_a_cache_from_another_machine_gives_the_right_kernel(shop, capsys, fate):
+    shop.kernel()
+    for path in (cache.root() / "objects").rglob("*"):
+        moved = int(path.stat().st_mtime) if fate == "whole seconds" else time.time() + 3600
+        if path.name == "time" and fate == "later clock":
+            path.write_text(json.dumps(moved))
+        os.utime(path, (moved, moved))
+    for path in (cache.root() / "copies").rglob("*.c") if fate == "whole seconds" else ():
+        os.utime(path, (int(path.stat().st_mtime),) * 2)
+    shop.edit()
+    image = shop.kernel().image.read_bytes()
+    assert compiled(capsys) == [2, 1 if fate == "whole seconds" else 2]
+    assert image == fresh(shop)
 
 
 def test_the_object_of_a_removed_file_is_not_linked(shop):
