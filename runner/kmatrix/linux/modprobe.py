@@ -27,9 +27,10 @@ class Index(NamedTuple):
     aliases: dict[str, list[list[str]]]
 
     def modules(self, name: str) -> list[str]:
+        """A name may end as a file's does, in .ko."""
         name = name.replace("-", "_")
-        if name in self.files:
-            return [name]
+        if _name(name) in self.files:
+            return [_name(name)]
         pairs = (pair for end in range(len(name) + 1) for pair in self.aliases.get(name[:end], ()))
         # Python's own fnmatch would compile each pattern.
         return [module for pattern, module in pairs if not libc.call("fnmatch", pattern, name, 0)]

@@ -47,7 +47,7 @@ def loaded(tmp_path, monkeypatch):
     return lambda *names: modprobe.load(*names) or found
 
 
-@pytest.mark.parametrize("name", ["small-disk", "small_disk", "virtio:d00000002v00001AF4"])
+@pytest.mark.parametrize("name", ["small-disk", "small_disk", "small-disk.ko", "virtio:d00000002v00001AF4"])
 def test_a_module_comes_once_after_those_it_depends_on_and_with_its_options(loaded, name):
     loaded("core")
     assert loaded(name, "ring") == [("core", ""), ("ring", 'name="a b"'), ("small_disk", "depth=4 on")]

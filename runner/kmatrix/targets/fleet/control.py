@@ -194,7 +194,9 @@ class Controller:
     def _judge_rehearsal(self) -> None:
         """One that fails lets no other host go down, until the command is run again."""
         memory = self._folder.memory
-        if (host := self._hosts.get(memory.rehearsing)) and host.stage in (Stage.OVER, Stage.LOST):
+        host = self._hosts.get(memory.rehearsing)
+        # One that is refused after its start has come back without our folder, as if installed anew.
+        if host and host.started and host.stage in (Stage.OVER, Stage.LOST, Stage.REFUSED):
             self._folder.remember(rehearsing="")
             if self._options.rehearse and not memory.rehearsed:
                 self._withhold(

@@ -73,7 +73,6 @@ class ByLaunch(Way):
         return resume_service.placed() or systemd.stopping()
 
     def cancel(self) -> None:
-
         resume_service.cancel(HostSystem())
 
 
@@ -111,7 +110,6 @@ class BySystem(Way):
         return ending.under_way() or systemd.stopping()
 
     def cancel(self) -> None:
-
         if ending.results_folder() == self.journal.parent.resolve():
             ending.cancel(HostSystem())
 

@@ -6,7 +6,9 @@ import shutil
 
 import pytest
 
-from kmatrix.results.opening import load_history
+from kmatrix.formats.records import Launched
+from kmatrix.results import amend
+from kmatrix.results.opening import load_history, open_image
 from kmatrix.targets.fleet import hosts
 from kmatrix.targets.fleet.folder import FleetFolder
 from kmatrix.targets.fleet.hosts import FleetHost, Stage
@@ -83,6 +85,30 @@ def test_a_failed_rehearsal_spares_the_rest_until_the_command_is_run_again(fleet
     assert "kmatrix: b, c: the rehearsal on a failed" in said and not {"b", "c"} & set(fleet.left_behind())
     assert fleet.command("--yes")[0] == 1
     assert fleet.deeds[4:] == ["check b", "check c", "rehearse b", "start b", "start c"]
+
+
+def test_a_host_that_comes_back_wiped_from_the_rehearsal_spares_the_rest(fleet):
+    def wipe(step, name):
+        if step == "look" and f"rehearse {name}" in fleet.deeds:
+            shutil.rmtree(fleet.machines[name].home, ignore_errors=True)
+
+    fleet.during = wipe
+    status, said = fleet.command("--yes")
+    assert (status, fleet.deeds) == (1, [*CHECKS, "rehearse a"])
+    assert "a: its folder kmatrix-fleet is gone" in said and "b, c: the rehearsal on a failed" in said
+
+
+def test_the_report_names_a_host_that_is_back_without_a_boot(fleet):
+    def in_vain(name, boots):
+        with open_image(fleet.machines[name].journal, write=True) as journal:
+            amend.assign(journal, name)
+            journal.append(Launched("token", 1.0))
+
+    fleet.machines["secret"] = fleet.machines.pop("c")
+    fleet.machines["secret"]._leave = in_vain
+    assert fleet.command("--yes")[0] == 1
+    assert made_up.warned(made_up.report(fleet.results), "secret: the sweep is unfinished, with 0 of 6")
+    assert "secret" not in str(made_up.report(fleet.results, "--public")["warnings"])
 
 
 def test_a_host_that_is_not_back_keeps_its_place_among_those_that_are_down(fleet):
