@@ -18,6 +18,10 @@ class NoProfile(Exception):
     """There will be none, for the reason given."""
 
 
+class UnfitEvent(NoProfile):
+    """There will be none with this event, and another may do."""
+
+
 def command(pack: str) -> tuple[str, ...]:
     """On its own C library, whichever the system has."""
     libraries = f"{pack}/lib"

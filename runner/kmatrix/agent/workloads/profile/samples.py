@@ -12,11 +12,11 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from kmatrix.agent.workloads.profile.perf import NoProfile
+from kmatrix.agent.workloads.profile.perf import NoProfile, UnfitEvent
 from kmatrix.formats.stacks import CPU_CLOCK, CYCLES, IDLE, UNKNOWN, USER, Stack
 
 _HEADER = struct.Struct("<IHH")
-_LOST, _SAMPLE, _ATTRIBUTES = 2, 9, 64
+_LOST, _THROTTLE, _SAMPLE, _ATTRIBUTES = 2, 5, 9, 64
 _MODE, _KERNEL = 7, 1
 _SOFTWARE = 1
 # The bits of `sample_type` for the fields of eight bytes that can come before the call chain, in their order.
@@ -25,6 +25,8 @@ _FIELDS = (_IDENTIFIER, _IP, _TID, _TIME, 1 << 3, 1 << 6, 1 << 9, 1 << 7, 1 << 8
 # From here on, an entry of a call chain is no address but says whose the next ones are.
 _CONTEXT = 2**64 - 4095
 _MOST_LOST = 0.02
+# Of each sample. A throttled counter stands still until the next tick, which costs up to some tens of them.
+_MOST_THROTTLES = 0.001
 _LONGEST_FUNCTION = 1 << 20
 # The idle task also runs the interrupts that wake it, which are work.
 _INTERRUPT = re.compile(r"softirq|irq_exit|_interrupt$|^asm_sysvec_|^do_IRQ$")
@@ -79,7 +81,7 @@ def _chains(data: bytes, spans: Sequence[Span], own: int) -> tuple[str, Counter[
     """By the part, whether the idle task ran, and the kernel's call chain, which is empty in user space."""
     chains: Counter[tuple[str, bool, bytes]] = Counter()
     starts = [span.began for span in spans]
-    event, fields, at, lost, seen = "", struct.Struct(""), 16, 0, 0
+    event, fields, at, lost, throttles, seen = "", struct.Struct(""), 16, 0, 0, 0
     while at < len(data):
         kind, flags, size = _HEADER.unpack_from(data, at)
         if size < _HEADER.size:
@@ -95,6 +97,8 @@ def _chains(data: bytes, spans: Sequence[Span], own: int) -> tuple[str, Counter[
                 chains[spans[place].part, not process, chain] += 1
         elif kind == _LOST:
             lost += struct.unpack_from("<Q", data, at + 16)[0]
+        elif kind == _THROTTLE:
+            throttles += 1
         elif kind == _ATTRIBUTES and not event:
             source, present = struct.unpack_from("<I20xQ", data, at + _HEADER.size)
             event, codes = CPU_CLOCK if source == _SOFTWARE else CYCLES, {_IP: "8s", _TID: "I4x", _TIME: "Q"}
@@ -102,4 +106,6 @@ def _chains(data: bytes, spans: Sequence[Span], own: int) -> tuple[str, Counter[
         at += size
     if lost > _MOST_LOST * seen:
         raise NoProfile(f"perf could not keep up, and lost {lost:,} of {lost + seen:,} samples")
+    if event == CYCLES and throttles > _MOST_THROTTLES * seen:
+        raise UnfitEvent(f"the kernel throttled the cycle counter {throttles:,} times in {seen:,} samples")
     return event, chains

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 
 from kmatrix.agent.workloads.profile import samples
-from kmatrix.agent.workloads.profile.perf import NoProfile, Perf, command
+from kmatrix.agent.workloads.profile.perf import NoProfile, Perf, UnfitEvent, command
 from kmatrix.agent.workloads.profile.work import work_done
 from kmatrix.agent.workloads.run import mount_pack
 from kmatrix.agent.workloads.steps import Sampler
@@ -29,10 +29,6 @@ _SETTINGS = "/proc/sys/kernel"
 _NEEDED = {f"{_SETTINGS}/perf_event_paranoid": "CONFIG_PERF_EVENTS", "/proc/kallsyms": "CONFIG_KALLSYMS"}
 
 
-class _Mute(NoProfile):
-    """This event gave no samples, and another may."""
-
-
 def profile(workload: Workload, seconds: float, disk: str, folder: str, run: Run) -> Profiled:
     """Never raises: the record's `error` tells. `seconds` is what the timed pass took. perf goes in `folder`.
 
@@ -47,9 +43,9 @@ def profile(workload: Workload, seconds: float, disk: str, folder: str, run: Run
             drivers.load("loop", "squashfs")
             mount_pack(undo, disk, workload.perf, folder)
             again, facts = replace(workload, keep=()), read_facts()
-            # A hypervisor can offer a counter that does not open, or that never interrupts.
+            # A hypervisor can offer a counter that does not open, never interrupts, or is too slow to read.
             if sysfs.children("/sys/bus/event_source/devices", "cpu"):
-                with contextlib.suppress(_Mute):
+                with contextlib.suppress(UnfitEvent):
                     return _sampled(again, folder, CYCLES, period(CYCLES, facts, seconds), run)
             # On an idle CPU no tick starts the count afresh, so it would soon be throttled.
             with _setting("perf_event_max_sample_rate", str(10**7)):
@@ -83,7 +79,7 @@ def _sampled(workload: Workload, folder: str, event: str, between: int, run: Run
         try:
             perf = Perf(undo, command(folder), event, between)
         except NoProfile as reason:
-            raise _Mute(*reason.args) from None
+            raise UnfitEvent(*reason.args) from None
         if (result := run(workload, perf)).error:
             raise NoProfile(f"the workload failed when it ran again under perf: {result.error}")
         data, commands, said = perf.finish()
@@ -91,7 +87,7 @@ def _sampled(workload: Workload, folder: str, event: str, between: int, run: Run
     symbols = _symbols(tuple(line.split()[0] for line in sysfs.read("/proc/modules").splitlines()))
     used, stacks = samples.count(data, done.spans, symbols, perf.pid)
     if not stacks:
-        raise _Mute("its command was over before perf took a sample. Raise its repeat")
+        raise UnfitEvent("its command was over before perf took a sample. Raise its repeat")
     cpus = os.sysconf("SC_NPROCESSORS_ONLN")
     record = Profiled(workload.name, "", used, between, cpus, done.by[:100], done.amounts, done.seconds)
     return replace(record, stacks=fold(stacks, PROFILE_SIZE - BLOCK - len(codec.encode(record))))

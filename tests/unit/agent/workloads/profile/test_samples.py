@@ -3,7 +3,7 @@ import struct
 
 import pytest
 
-from kmatrix.agent.workloads.profile.perf import NoProfile
+from kmatrix.agent.workloads.profile.perf import NoProfile, UnfitEvent
 from kmatrix.agent.workloads.profile.samples import Span, Symbols, count
 from kmatrix.formats.stacks import CALLERS, fold, unfold
 
@@ -72,6 +72,16 @@ def test_lost_samples_and_hidden_addresses_give_no_profile():
         count(data((5, 1)) + record(2, struct.pack("<QQ", 1, 7)), [Span(0, 9, "")], Symbols(LISTING), PERF)
     with pytest.raises(NoProfile, match="kptr_restrict"):
         Symbols(b"0000000000000000 T _stext\n")
+
+
+def test_a_counter_that_the_kernel_throttles_is_not_taken_for_less_work():
+    def counted(throttles):
+        stream = data(*[(5, 1)] * 2000, source=0) + record(5, bytes(24)) * throttles
+        return count(stream, [Span(0, 9, "")], Symbols(LISTING), PERF)
+
+    assert counted(1) == ("cycles", {("", "[user]"): 2000})
+    with pytest.raises(UnfitEvent, match="throttled the cycle counter 100 times"):
+        counted(100)
 
 
 def test_to_fit_rare_stacks_lose_their_callers_and_no_function_loses_a_sample():
