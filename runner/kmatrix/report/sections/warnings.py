@@ -64,10 +64,9 @@ def _sources(samples: Samples) -> Iterator[str]:
     if any(history.plan.quick for history in samples.histories):
         yield "the workloads ran at their quick sizes, which are meant for rehearsal"
     for history in samples.histories:
-        named = len(samples.histories) > 1 and history.recorded_boots
-        yield from (
-            f"{history.recorded_boots[0].host}: {text}" if named else text for text in history.remarks()
-        )
+        host = history.recorded_boots[0].host if history.recorded_boots else history.position.progress.host
+        named = len(samples.histories) > 1 and host
+        yield from (f"{host}: {text}" if named else text for text in history.remarks())
     assigned = {history.position.progress.host for history in samples.histories}
     if absent := [host for h in samples.histories for host in h.plan.hosts if host not in assigned]:
         yield f"the matrix names hosts whose results are not here: {listed(absent)}"
