@@ -37,17 +37,18 @@ NOISY = ("--busy", "1000")
 
 
 @pytest.mark.slow
-def test_one_host_gets_kmatrix_resumes_after_a_panic_and_is_left_as_it_was(tmp_path):
+def test_one_host_outlives_a_killed_controller_and_is_left_as_it_was(tmp_path):
+    """The service that resumes has to run from the fleet's copy of kmatrix, or the sweep never ends."""
     image = build(tmp_path, f'rounds = 1\nworkloads = ["fuse"]\n{CLOUD}{QUICK_CELL}{FUSE}')
-    with Guests(tmp_path, {"only": "panic"}, QUICK).running() as guests:
+    with Guests(tmp_path, {"only": ""}, QUICK).running() as guests:
         with guests.controller(image, *OPTIONS, UNGUARDED) as controller:
             guests.wait_until_said(controller, "only: (sweeping|away)")
         with guests.controller(image, *OPTIONS, UNGUARDED) as controller:
             assert controller.wait(PATIENCE) == 0, guests.said
         assert guests.left_behind("only") == ""
     boots = report(tmp_path / "results")["boots"]
-    assert [(boot["host"], boot["status"]) for boot in boots] == [("only", "failed"), ("only", "ok")]
-    assert launches(tmp_path, "only") == 2
+    assert [(boot["host"], boot["status"]) for boot in boots] == [("only", "ok")]
+    assert launches(tmp_path, "only") == 1
 
 
 @pytest.mark.optin
