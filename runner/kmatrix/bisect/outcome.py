@@ -101,8 +101,11 @@ def as_json(outcome: BisectResult, repository: GitHistory) -> dict[str, object]:
 
 def change(found: Difference) -> str:
     estimate = found.estimate
-    ends = " to ".join(map(percent, estimate.interval or ()))
-    return f"{percent(estimate.slowdown)} ({ends or 'no interval'})"
+    if not (interval := estimate.interval):
+        return f"{percent(estimate.slowdown)} (no interval)"
+    # Counts are so steady that both ends would often round to the same figure.
+    finer = next((more for more in (0, 1) if percent(interval[0], more) != percent(interval[1], more)), 2)
+    return "{} ({} to {})".format(*(percent(each, finer) for each in (estimate.slowdown, *interval)))
 
 
 def _sized(found: Difference) -> str:

@@ -145,7 +145,7 @@ def test_two_culprits_are_found_past_broken_commits_and_the_checkout_is_left_alo
     assert [(workload.name, list(workload.metrics)) for workload in plan.workloads] == [("w", ["time"])]
 
     text = bisect.text(0, 9, run="false")
-    assert re.search(rf"Culprit: {bisect.commits[2][:12]} change\n  \+(20|19.9)% \(", text)
+    assert re.search(rf"Culprit: {bisect.commits[2][:12]} change\n  \+(20|19\.9)[.\d]*% \(", text)
     assert len(bisect.boots) == result["boots"] and "Compiling" not in bisect.said
 
 
