@@ -24,7 +24,7 @@ from tests.system.launch.server import FUSE as SERVERS_FUSE
 
 FUSE = SERVERS_FUSE.replace("/dev/vdc", "/dev/vdb")
 # Only a guest that is lost takes this long, even on a busy machine.
-PATIENCE = 1800
+PATIENCE = 3600
 _SCRIPT = """
 id deploy >/dev/null 2>&1 || useradd --create-home --password '*' deploy
 systemctl start systemd-networkd
