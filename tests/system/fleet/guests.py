@@ -47,6 +47,8 @@ class Guests:
             process.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key])
         (folder / "key.pub").rename(folder / "etc/ssh/fleet.pub")
         files, packages = {"/etc": f"{folder}/etc/."}, ("python3", "openssh-server", "sudo")
+        # On a busy machine the kernel takes its timer for broken.
+        parameters += " no_timer_check"
         disk = make_guest(folder / "debian.img", _SCRIPT, files, packages, parameters=parameters)
         for name, fuse in fuses.items():
             process.run(["cp", "--sparse=always", disk, folder / f"{name}.img"])

@@ -7,11 +7,12 @@ from kmatrix.results.opening import load_history, open_journal
 from tests.system.debian_guest import QUICK
 from tests.system.fleet.guests import FUSE, PATIENCE, Guests
 from tests.system.harness import build, report
-from tests.system.launch.server import QUICK_CELL
+from tests.system.launch.server import QUICK_CELL as SERVERS_CELL
 
 # An image in a file needs device-mapper. Of Debian's kernels this boots fastest, but it has no watchdog.
 CLOUD = 'launcher = "debian"\n[kernels.debian]\nbinary = "debian:linux-image-cloud-amd64"\n'
 UNGUARDED = "--without-watchdog"
+QUICK_CELL = SERVERS_CELL.replace('cmdline = "', 'cmdline = "no_timer_check ')
 INSTALLED = '[kernels.debian]\nbinary = "host"\n'
 # The hosts and variants of examples/three-servers.toml. The host would have to compile `syscall`.
 STUDY = f"""
