@@ -116,10 +116,10 @@ def _uptime(log, message):
 
 
 def _repeat_a_boot(image, until):
-    """Fill the journal with copies of its first boot's records."""
+    """Fill the journal with copies of the records of its first good boot."""
     with open_image(image, write=True) as journal:
         history = read_history(journal)
-        position, real = history.position, history.recorded_boots[0]
+        position, real = history.position, next(b for b in history.recorded_boots if b.status == "ok")
         if position.pending:
             journal.append(Ended("ok"))
             position = position.after(Ended("ok"))
