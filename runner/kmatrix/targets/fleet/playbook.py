@@ -135,6 +135,7 @@ class Playbook:
             # It saves the command line and the whole environment there, with any secret that they hold.
             Path(config.artifact_dir, "command").symlink_to(f"/proc/self/fd/{unsaved}")
             Runner(config, event_handler=handle).run()
+        said = [line for line in said if not any(re.search(asked, line) for asked in self._passwords)]
         # The complaint about an option stands amid the whole usage.
         about_options = [line for line in said if line.startswith("ansible-playbook: error")]
         return "\n".join(f"  {line}" for line in about_options or said if line.strip())
