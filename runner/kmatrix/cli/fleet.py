@@ -125,8 +125,9 @@ def show(plan: "FleetPlan") -> None:
         else "Each host stops its services, and is off the network until it reboots into its own system."
     )
     deadline, resumes = options.on_hosts.deadline, options.on_hosts.resumes
+    at_once = f", {min(going, options.most_down or going)} at a time" if going else ""
     rows = {
-        "hosts": f"{going} of {len(plan.hosts)} go down, {min(going, options.most_down or going)} at a time",
+        "hosts": f"{going} of {len(plan.hosts)} go down{at_once}",
         "boots": f"{source.boots} on each",
         "rehearsal": plan.rehearsal and f"one boot on {plan.rehearsal}, before any other goes down",
         "deadline": f"{words.duration(deadline)} after each one's start" if deadline else "none",

@@ -76,6 +76,12 @@ def test_counts_without_any_noise_give_a_narrow_interval(path, flags, rounds):
     assert run(path, *flags, "--fail-above=20", "--fail-unclear").status == 0
 
 
+def test_the_two_ends_of_a_narrow_interval_read_differently(path):
+    finding = report(sixty_more(path, rounds=3))["findings"][1]
+    low, high = map(float, re.search(r"likely ([\d.]+)% to ([\d.]+)%", finding).groups())
+    assert 17 < low < high < 17.2
+
+
 def test_a_tick_in_one_sample_hides_nothing(path):
     def values(boot):
         count = 350.17 + 60 * (boot.cell.kernel == "new")

@@ -95,7 +95,7 @@ def columns(answer: Answer[object], results: Results, beside: Sequence[float] = 
 
 def _percentages(ends: Sequence[float]) -> list[str]:
     """With more digits where it takes them to show a width."""
-    tries = ([percent(end, finer) for end in ends] for finer in range(3))
+    tries = ([percent(end, finer) for end in ends] for finer in range(5))
     return next((texts for texts in tries if len(set(texts)) > 1), list(map(percent, ends)))
 
 

@@ -206,6 +206,9 @@ def boots(traces: Sequence[Trace], unit: str, order: str) -> Figure:
     _scale(points, "x", values.min(), values.max(), ticks=2)
     _scale(spread, "x", every.min(), every.max(), ticks=2)
     _scale(sweep, "y", 1, 1, "x")
+    # Counts hardly vary, and a scale that fitted them would make much of nothing.
+    low, high = sweep.get_ylim()
+    sweep.set_ylim(min(low, 0.99), max(high, 1.01))
     sweep.xaxis.set_major_locator(ticker.MaxNLocator(integer=True, min_n_ticks=1))
     points.set_xlabel(_label(unit), loc="left")
     points.set(title="Each boot")
