@@ -143,11 +143,15 @@ def test_modules_are_signed_unless_their_kernel_knows_their_key(tmp_path, stock,
     msr, loop, added = with_modules(tmp_path, stock, changes)
     plan, image = built(matrix(tmp_path, 'modules = "modules"\n', **DEBIAN), pair)
     initrd = newc.unpack(blobs(image, *plan.cells[0].boot.initrd))
-    found = {Path(name).name: lzma.decompress(file.data) for name, file in initrd.items() if ".ko" in name}
+    found = {
+        Path(name).name.removesuffix(".xz"): lzma.decompress(file.data) if name.endswith(".xz") else file.data
+        for name, file in initrd.items()
+        if ".ko" in name
+    }
     assert found == {
-        "msr.ko.xz": signing.sign_module(msr, pair),
-        "loop.ko.xz": loop,
-        "i6300esb.ko.xz": signing.sign_module(added, pair),
+        "msr.ko": signing.sign_module(msr, pair),
+        "loop.ko": loop,
+        "i6300esb.ko": signing.sign_module(added, pair),
     }
     with pytest.raises(BadInput, match=r"k would load none of its modules.*CONFIG_LOAD_UEFI_KEYS=y"):
         built(matrix(tmp_path, 'modules = "modules"\n', MODULE_SIG="y", MODULE_SIG_FORCE="y"), pair)
