@@ -62,7 +62,7 @@ rounds = 1
 workloads = ["http", "app", "wrk", "shy", "fatal"]
 {harness.SMALL}{PTI}
 [workload.http]
-parameters = {{ requests = 50, downloads = 5, samples = 1 }}
+parameters = {{ requests = 50, downloads = 10, samples = 1 }}
 [workload.app]
 image = "app.tar"
 setup = "echo $(id -u) > /data/who"
