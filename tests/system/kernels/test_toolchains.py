@@ -42,7 +42,8 @@ def swept(folder, toolchain):
 
 def ccache_counts():
     """Since the last call."""
-    lines = subprocess.check_output(["ccache", "--print-stats", "--zero-stats"], text=True).splitlines()
+    lines = subprocess.check_output(["ccache", "--print-stats"], text=True).splitlines()
+    subprocess.check_output(["ccache", "--zero-stats"])
     return {name: int(count) for name, count in map(str.split, lines)}
 
 

@@ -112,7 +112,7 @@ def test_sixty_instructions_are_found_by_name_and_the_timed_figures_stay_the_sam
     reports = []
     matrix += 'cmdline = "no_timer_check"\n[workload.syscall]\nmetrics = ["getppid"'
     others = ', "clock_syscall", "read_1", "stat", "mmap", "fault_anon", "fork", "pipe_1", "udp_1", "poll_10"'
-    for name, head, more in (("with", "rounds = 2\nprofile = true", others), ("without", "rounds = 1", "")):
+    for name, head, more in (("with", "rounds = 3\nprofile = true", others), ("without", "rounds = 1", "")):
         (tmp_path / name).mkdir()
         image = harness.build(tmp_path / name, f"{head}\n{matrix}{more}]\n")
         harness.kmatrix("qemu", image, "--count")
