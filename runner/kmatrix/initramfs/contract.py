@@ -19,10 +19,7 @@ OLDEST_KERNEL = (4, 15)
 OLDEST_PYTHON = (3, 11)
 
 PATH = ("/usr/sbin", "/usr/bin", "/sbin", "/bin")
-PROGRAMS = (
-    *("python3", "kexec"),
-    *("sh", "cat", "chroot", "ip", "mkdir", "modprobe", "mount", "poweroff", "reboot", "sleep"),
-)
+PROGRAMS = ("python3", "kexec", "sh", "cat", "chroot", "modprobe", "mount", "poweroff", "reboot", "sleep")
 # Run by path: the one by /init and the agent, the other by the kernel.
 FIXED_PATHS = ("/bin/sh", "/sbin/modprobe")
 # The kernel opens the console before /init can mount a /dev.

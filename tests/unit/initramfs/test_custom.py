@@ -65,8 +65,8 @@ def test_what_is_missing_is_named(take):
 def test_archives_of_gnu_cpio_come_out_as_they_went_in(take, tmp_path, kind, find):
     files = small_rootfs()
     top = write_folder(files, tmp_path / "top")
-    (top / "bin/ip").unlink()
-    for name in ("bin/ip", "sbin/käse und brot"):
+    (top / "bin/cat").unlink()
+    for name in ("bin/cat", "sbin/käse und brot"):
         os.link(top / "bin/busybox", top / name)
     cpio = take(gnu_cpio(top, kind=kind, find=find) + newc.pack(contract.DEVICE_NODES)).cpio
 
@@ -74,8 +74,8 @@ def test_archives_of_gnu_cpio_come_out_as_they_went_in(take, tmp_path, kind, fin
     (out := tmp_path / "out").mkdir()
     subprocess.run(["cpio", "-i", "-f", "dev/console"], input=cpio.read_bytes(), cwd=out, check=True)
     subprocess.run(["diff", "-r", "--no-dereference", top, out], check=True)
-    assert (out / "bin/ip").stat().st_nlink == 3
-    assert (out / "bin/ip").stat().st_mode == stat.S_IFREG | 0o755
+    assert (out / "bin/cat").stat().st_nlink == 3
+    assert (out / "bin/cat").stat().st_mode == stat.S_IFREG | 0o755
     assert cpio.read_bytes().count(b"BusyBox v") == 1
 
 
