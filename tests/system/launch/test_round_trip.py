@@ -165,6 +165,25 @@ off
     assert (steps["timer"], steps["left-behind"]) == ((0, "False"), (0, ""))
 
 
+def test_a_service_that_never_stops_does_not_hold_the_host(tmp_path):
+    """The host shortens the limit, and leaves what follows it to `launch`."""
+    first = """
+mkdir /run/systemd/system/kexec.target.d
+printf '[Unit]\\nJobTimeoutSec=30\\n' >/run/systemd/system/kexec.target.d/zz.conf
+systemd-run -q -r -p TimeoutStopSec=infinity -p 'ExecStop=/bin/sleep infinity' true
+launch launch kmatrix launch sweep.img --yes
+"""
+    last = f"step why kmatrix launch sweep.img --dry-run\n{LEFT_BEHIND}\noff"
+    matrix = f'rounds = 1\nworkloads = ["fuse"]\n{STOCK}{ONE_VARIANT}{FUSE}'
+    server = Server(tmp_path, [first, last], {"/root/sweep.img": image_in(tmp_path / "image", matrix)})
+    steps = server.run(bmc=False)
+
+    assert steps["launch"][0] == 0 and "the launcher of image" not in server.console
+    assert "a service did not stop" in " ".join(steps["why"][1].split())
+    assert steps["left-behind"] == (0, "")
+    server.check_unharmed()
+
+
 def test_a_spare_array_that_comes_back_unclean_is_resumed(tmp_path):
     first = """
 mdadm --create /dev/md/spare --run --level=1 --raid-devices=2 --assume-clean /dev/vdd1 /dev/vdd2

@@ -5,6 +5,7 @@ import shlex
 
 from kmatrix.formats.records import Attempt, Launched, Started
 from kmatrix.results.history import History
+from kmatrix.targets.launch import units
 from kmatrix.targets.launch.storage import places
 from kmatrix.targets.launch.storage.places import Place
 from kmatrix.targets.launch.system import HostSystem
@@ -50,9 +51,10 @@ def after_lost_jump(history: History) -> str:
     if isinstance(history.last_step, Launched):
         return (
             "Rehearse again while you watch the console, where a launcher that cannot reach the image says "
-            "why. If it stays silent, kexec from this host's kernel does not work. Then name another "
-            "`launcher` in the matrix, or let the firmware boot the image, from a stick or the provider's "
-            f"virtual media. {_BY_HAND}"
+            f"why. A shutdown in which a service did not stop ends after {units.SHUTDOWN_MINUTES} minutes "
+            "in a plain reboot. If the console goes silent, kexec from this host's kernel does not work. "
+            "Then name another `launcher` in the matrix, or let the firmware boot the image, from a stick or "
+            f"the provider's virtual media. {_BY_HAND}"
         )
     arrived = any(recorded.arrived for recorded in history.recorded_boots)
     if isinstance(history.last_step, Started | Attempt) and not arrived:

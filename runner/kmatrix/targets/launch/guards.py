@@ -35,6 +35,7 @@ MOVED = "the image or its place on the disks changed during the shutdown, so the
 _FOLDER = "/var/lib/kmatrix"
 PROGRAM, _DEPARTURE = f"{_FOLDER}/guards.zip", f"{_FOLDER}/departure.json"
 _WANTED_BY = "basic.target"
+_SHUTDOWN_LIMIT = "/run/systemd/system/kexec.target.d/kmatrix.conf"
 
 
 @dataclass(frozen=True)
@@ -63,6 +64,7 @@ def check_possible(system: HostSystem) -> None:
 def install(departure: Departure) -> None:
     units.write(on_host(PROGRAM), program(__name__))
     units.write(on_host(_DEPARTURE), codec.encode(departure))
+    units.write(on_host(_SHUTDOWN_LIMIT), units.SHUTDOWN_LIMIT.encode())
     text = f"""\
 # `kmatrix launch` wrote this. It removes itself when the host is back.
 [Unit]
@@ -101,7 +103,7 @@ def _departure() -> Departure:
 
 
 def remove() -> None:
-    units.remove([*units.paths(RETURN, _WANTED_BY), on_host(_DEPARTURE), on_host(PROGRAM)])
+    units.remove([*units.paths(RETURN, _WANTED_BY), *map(on_host, (_DEPARTURE, PROGRAM, _SHUTDOWN_LIMIT))])
 
 
 def _python() -> str:

@@ -20,14 +20,14 @@ from kmatrix.results import amend
 from kmatrix.results.ending import Ending, last_ending
 from kmatrix.results.history import read_history
 from kmatrix.results.opening import MAKE_ROOM, open_image
-from kmatrix.targets.launch import advice, guards, host_checks, resume_service, sweep_checks, tmpfiles
+from kmatrix.targets.launch import advice, guards, host_checks, resume_service, sweep_checks, tmpfiles, units
 from kmatrix.targets.launch.order import Limits, Order
 from kmatrix.targets.launch.storage import copies, extents, stack
 from kmatrix.targets.launch.storage.backing import Unsuited
 from kmatrix.targets.launch.system import HostSystem
 
-# systemd forces a reboot whose shutdown has taken 30 minutes. It sets no such limit for a kexec.
-JUMP_GUARD = 35 * 60
+# Longer than the shutdown may take.
+JUMP_GUARD = (units.SHUTDOWN_MINUTES + 5) * 60
 
 
 @dataclass(frozen=True)

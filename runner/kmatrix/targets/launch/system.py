@@ -105,6 +105,8 @@ class HostSystem:
 
     def leave(self) -> None:
         """Have systemd stop every service, unmount every file system, and jump."""
+        # It may have read kexec.target before that got its time limit.
+        process.run(["systemctl", "daemon-reload"], check=False)
         # The shutdown signals this process too, which must not look like a change of mind.
         for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(ending, signal.SIG_IGN)

@@ -9,6 +9,10 @@ from kmatrix.host import files
 from kmatrix.linux import sysfs
 
 FOLDER = "/etc/systemd/system"
+# For kexec.target, which lacks the limit that reboot.target has. A service that never stops would hold the
+# machine for good, without SSH.
+SHUTDOWN_MINUTES = 30
+SHUTDOWN_LIMIT = f"[Unit]\nJobTimeoutSec={SHUTDOWN_MINUTES}min\nJobTimeoutAction=reboot-force\n"
 
 
 def on_host(path: str) -> Path:

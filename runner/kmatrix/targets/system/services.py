@@ -41,7 +41,7 @@ def install(plan: Plan, options: SystemOptions, watchdog: str) -> None:
     """`watchdog` holds settings for systemd itself. The service comes last, after all that guards it."""
     if watchdog:
         units.write(on_host(_WATCHDOG), f"{_HEADING}[Manager]\n{watchdog}".encode())
-    units.write(on_host(_JUMP_LIMIT), (_HEADING + _JUMP_LIMIT_TEXT).encode())
+    units.write(on_host(_JUMP_LIMIT), (_HEADING + units.SHUTDOWN_LIMIT).encode())
     for number, cell in enumerate(plan.cells):
         if cell.sysctls:
             lines = "".join(f"{name} = {value}\n" for name, value in cell.sysctls.items())
@@ -112,13 +112,6 @@ Before=shutdown.target
 OnActiveSec={systemd.BOOT_WAIT}
 OnUnitActiveSec=120
 AccuracySec=10
-"""
-
-# As reboot.target has by itself. A service that never stops would otherwise hold the machine, without SSH.
-_JUMP_LIMIT_TEXT = """\
-[Unit]
-JobTimeoutSec=30min
-JobTimeoutAction=reboot-force
 """
 
 _SYSCTL_TEXT = f"""\

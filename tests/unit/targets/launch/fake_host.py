@@ -231,5 +231,5 @@ def refused(host, **limits):
 
 
 def left_behind(host):
-    paths = (path.relative_to(host.root) for path in host.root.glob("[ev]*/**/*") if not path.is_dir())
+    paths = (path.relative_to(host.root) for path in host.root.glob("[erv]*/**/*") if not path.is_dir())
     return [path.name for path in paths if "kmatrix" in str(path)]
