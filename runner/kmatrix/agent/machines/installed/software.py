@@ -4,18 +4,16 @@ import contextlib
 import fcntl
 import os
 import re
-import struct
 import subprocess
 import time
 from collections.abc import Iterable
 
 from kmatrix.agent.machines.installed.state import Software
 from kmatrix.formats.text import words
-from kmatrix.linux import sysfs
+from kmatrix.linux import libc, sysfs
 
 UPGRADE_WAIT = 1800
 _LOCKS = ("/var/lib/dpkg/lock-frontend", "/var/lib/dpkg/lock", "/var/lib/rpm/.rpm.lock")
-_LOCK = struct.Struct("hhqqi4x")  # struct flock
 
 
 def read(files: Iterable[str]) -> Software:
@@ -75,10 +73,9 @@ def changes(before: Software, after: Software) -> str:
 
 def being_changed() -> bool:
     """Whether a package manager is at work."""
-    query = _LOCK.pack(fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
     for path in _LOCKS:
         with contextlib.suppress(OSError), open(sysfs.real(path), "rb") as file:
-            if _LOCK.unpack(fcntl.fcntl(file, fcntl.F_OFD_GETLK, query))[0] != fcntl.F_UNLCK:
+            if libc.is_locked(file.fileno(), fcntl.F_RDLCK):
                 return True
     return sysfs.exists("/var/lib/pacman/db.lck")
 
