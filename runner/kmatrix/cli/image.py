@@ -1,7 +1,8 @@
-"""Commands that make an image, change its sweep, or move it to and from a disk."""
+"""Commands that make an image or packages, change a sweep, or move it to and from a disk."""
 
 import argparse
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,6 +45,17 @@ def add_commands(commands: Commands) -> None:
 
     parser = command(commands, "requeue", "queue again the boots that were set aside or lost", _requeue)
     parser.add_argument("image", type=Path, metavar="IMAGE_OR_DEVICE")
+
+    parser = command(commands, "deb", "make an APT repository of a matrix's compiled kernels", _deb)
+    parser.add_argument("matrix", type=Path, metavar="MATRIX")
+    parser.add_argument(
+        "-o", "--output", type=Path, required=True, metavar="DIR", help="made or brought up to date"
+    )
+    parser.add_argument("--sign", metavar="KEY", help="sign it with this key of your gpg keyring")
+    about = "sign the kernels for Secure Boot, with this private key and certificate"
+    parser.add_argument("--sign-kernel", type=Path, nargs=2, metavar=("KEY", "CERT"), help=about)
+    about = "compile only the modules in this output of lsmod, which takes a fraction of the time"
+    parser.add_argument("--keep-modules", type=Path, metavar="FILE", help=about)
 
 
 def add_signing_options(parser: argparse.ArgumentParser) -> None:
@@ -128,4 +140,27 @@ def _requeue(options: argparse.Namespace) -> int:
         if count
         else "Nothing was set aside or lost."
     )
+    return 0
+
+
+def _deb(options: argparse.Namespace) -> int:
+    from kmatrix.image.secure.leaks import check_key_stays_out
+    from kmatrix.kernels.packages.publishing import publish
+    from kmatrix.kernels.packages.repository import KEY_FILE
+    from kmatrix.kernels.packages.trimming import read_module_names
+    from kmatrix.kernels.signing import read_key_pair
+    from kmatrix.plan.load import load_matrix
+
+    matrix = load_matrix(options.matrix)
+    pair = read_key_pair(*options.sign_kernel) if options.sign_kernel else None
+    if pair:
+        check_key_stays_out(replace(matrix, workloads=()), pair)  # packages have no workloads
+    modules = read_module_names(options.keep_modules) if options.keep_modules else ()
+    packages = publish(matrix, options.output, options.sign, pair, modules)
+    folder = options.output.resolve()
+    trust = f"signed-by={folder / KEY_FILE}" if options.sign else "trusted=yes"
+    if pair:
+        say(f"The kernels are signed by {pair.name}. Installing one says how to enrol that key, if need be.")
+    say(f"Add this line to apt's sources:\n  deb [{trust}] {folder.as_uri()} ./\nThen install one of:")
+    print("\n".join(packages))
     return 0

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import argcomplete
 
 from kmatrix import __version__
-from kmatrix.cli import bisect, fleet, host, image, kernels, launch, plan, qemu, report, system, workloads
+from kmatrix.cli import bisect, fleet, host, image, launch, plan, qemu, report, system, workloads
 from kmatrix.cli.command import drop_results, flush_results
-from kmatrix.cli.gate import after_failure
 from kmatrix.host.console import say
 from kmatrix.host.errors import Failure
 
@@ -21,14 +20,14 @@ def parser() -> argparse.ArgumentParser:
     )
     top.add_argument("--version", action="version", version=f"kmatrix {__version__}")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for module in (plan, image, qemu, launch, system, fleet, report, bisect, workloads, kernels, host):
+    for module in (plan, image, qemu, launch, system, fleet, report, bisect, workloads, host):
         module.add_commands(commands)
     return top
 
 
 def _tell(options: argparse.Namespace, problem: str, hint: str = "") -> None:
     say(f"kmatrix: {problem}\n{hint}".rstrip())
-    after_failure(options, problem)
+    report.after_failure(options, problem)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -50,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return 130
     except BrokenPipeError:
         drop_results()
-        after_failure(options, "standard output was closed")
+        report.after_failure(options, "standard output was closed")
         return 1
     except OSError as error:
         _tell(options, f"{error.filename}: {error.strerror}" if error.filename else str(error))

@@ -7,10 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import Commands, command, positive
-from kmatrix.cli.gate import add_gate_options, announce, check_gate_options
 from kmatrix.cli.image import add_signing_options, key_pair
 from kmatrix.cli.plan import add_kernel_option, given_matrix
-from kmatrix.cli.report import FORMATS
+from kmatrix.cli.report import FORMATS, add_gate_options, announce, check_gate_options
 from kmatrix.host.console import printable, warn
 from kmatrix.host.files import resource
 from kmatrix.targets.qemu.firmware import FIRMWARES
