@@ -71,6 +71,12 @@ class FakeMachine:
         with self.path.open("rb") as file:
             return read_history(Journal(file.fileno()))
 
+    def record(self, record):
+        with self.path.open("r+b") as file:
+            journal = Journal(file.fileno())
+            journal.replay()
+            journal.append(record)
+
     @property
     def running(self):
         return self.cell.variant if self.cell else "launcher"

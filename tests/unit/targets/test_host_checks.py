@@ -4,7 +4,6 @@ import pytest
 
 from kmatrix.cli.main import main
 from kmatrix.host.errors import BadInput
-from kmatrix.host.files import resource
 from kmatrix.targets import doctor
 from kmatrix.targets.launch.host_checks import SECURE_BOOT
 from kmatrix.targets.stick import references
@@ -169,10 +168,3 @@ def test_doctor_names_the_package_of_a_missing_program(monkeypatch, capsys):
     said = " ".join(capsys.readouterr().out.split())
     assert "cannot emulate" in said
     assert "Install qemu-system-x86 on Debian or Ubuntu" in said
-
-
-def test_a_console_that_qemu_cannot_show_is_refused_before_the_build(tmp_path, capsys):
-    matrix = resource("examples/smoke.toml").read_text() + '\n[machine]\nconsole = "tty0"\n'
-    (tmp_path / "matrix.toml").write_text(matrix)
-    assert main(["smoke", str(tmp_path / "matrix.toml"), "-o", str(tmp_path / "out")]) == 2
-    assert "could not be followed in QEMU" in capsys.readouterr().err

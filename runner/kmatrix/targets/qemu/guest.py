@@ -17,6 +17,11 @@ DISKS = {
 }
 
 
+def runs_on_kvm(cpu: str) -> bool:
+    """Features may follow the model's name."""
+    return cpu.partition(",")[0] == "host"
+
+
 @dataclass(frozen=True)
 class Guest:
     """The `cpu` called host runs on KVM, and any other is emulated. `memory` is in MiB.
@@ -49,9 +54,9 @@ class Guest:
         ]
 
     def _processor(self) -> list[str]:
-        model, comma, features = self.cpu.partition(",")
-        if model == "host":
+        if runs_on_kvm(self.cpu):
             return ["-accel", "kvm", "-cpu", self.cpu]
+        model, comma, features = self.cpu.partition(",")
         # These tell a kernel to copy memory with instructions that the emulator runs a byte at a time.
         cpu = f"{model},erms=off,fsrm=off{comma}{features}"
         if self.counting:

@@ -11,6 +11,7 @@ from kmatrix.formats import counting
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.mitigations import Choice, Rule
 from kmatrix.formats.plan import Plan, Settings, memory_needed
+from kmatrix.host import programs
 from kmatrix.host.console import say
 from kmatrix.host.errors import BadInput
 from kmatrix.image.cmdline import serial_port
@@ -19,7 +20,7 @@ from kmatrix.results import amend, durations
 from kmatrix.results.history import History, read_history
 from kmatrix.results.opening import open_image
 from kmatrix.targets.qemu import firmware
-from kmatrix.targets.qemu.guest import EMULATED_CPU, Guest
+from kmatrix.targets.qemu.guest import EMULATED_CPU, QEMU, Guest, runs_on_kvm
 from kmatrix.targets.qemu.kvm import kvm_works
 from kmatrix.targets.qemu.running import run_guest
 
@@ -52,6 +53,8 @@ class QemuOptions:
 def run_sweep(image: Path, options: QemuOptions) -> History:
     """Runs or resumes the sweep to its end, and raises Failure if it does not get there."""
     with open_image(image, write=True) as journal:
+        if options.host:
+            amend.check_host(journal, options.host)
         plan, position = journal.plan, journal.replay()
         if not position.next_boot():
             say(f"The sweep in {image} is complete. `kmatrix extend` adds rounds.")
@@ -61,7 +64,7 @@ def run_sweep(image: Path, options: QemuOptions) -> History:
         fresh = plan.hosts and not (position.progress.host or position.progress.attempts)
         if options.host or fresh:
             amend.assign(journal, options.host or plan.hosts[0])
-        where = "KVM" if guest.cpu == "host" else f"an emulated {guest.cpu}"
+        where = "KVM" if runs_on_kvm(guest.cpu) else f"an emulated {guest.cpu}"
         say(f"Sweeping on {where}{', and counting instructions' * options.count}")
         patience = options.patience or patience_for(plan) * (_COUNTED_SECOND if options.count else 1)
         history = run_guest(command, journal, _console_log(image), patience)
@@ -87,6 +90,9 @@ def smoke(
 
     check_options(matrix.settings, options)
     _check_threads([cell.variant.choices for cell in matrix.cells], rules(matrix.table), options)
+    if options.host:
+        amend.check_named(matrix.hosts, options.host)
+    programs.find(QEMU)  # the build may take hours, so a missing QEMU is told now
     image = folder / SMOKE_IMAGE
     if image.is_file() and not force and holds_results(image):
         kept = next(p for n in itertools.count(1) if not (p := image.with_name(f"sweep-{n}.img")).exists())
@@ -107,7 +113,7 @@ def check_options(settings: Settings, options: QemuOptions) -> None:
     firmware.arguments(options.firmware)  # it may be missing
     if not options.count:
         return
-    if (options.cpu or "").partition(",")[0] == "host":
+    if runs_on_kvm(options.cpu or ""):
         raise BadInput(
             "--count needs an emulated CPU, and --cpu host runs on KVM", "Leave out --cpu, or name a model."
         )
@@ -128,6 +134,8 @@ def check_options(settings: Settings, options: QemuOptions) -> None:
 def command_line(image: Path, options: QemuOptions) -> list[str]:
     """Boots by hand the guest that `run_sweep` would."""
     with open_image(image) as journal:
+        if options.host:
+            amend.check_host(journal, options.host)
         return _guest(journal, options).command(image)
 
 
@@ -138,7 +146,7 @@ def patience_for(plan: Plan) -> float:
 
 
 def _guest(journal: Journal, options: QemuOptions) -> Guest:
-    plan, cpu = journal.plan, options.cpu or EMULATED_CPU * options.count
+    plan, cpu = journal.plan, options.cpu or (EMULATED_CPU if options.count else None)
     check_options(plan.settings, options)
     _check_threads([cell.choices for cell in plan.cells], plan.rules, options)
     _check_same_clock(read_history(journal), options)
@@ -161,7 +169,9 @@ def _guest(journal: Journal, options: QemuOptions) -> Guest:
 def _check_threads(
     cells: Sequence[Mapping[str, Choice]], known: Sequence[Rule], options: QemuOptions
 ) -> None:
-    for rule in known if options.count else ():
+    if not options.count:
+        return
+    for rule in known:
         if rule.threads and any(choices.get(rule.name) is True for choices in cells):
             raise BadInput(
                 f"--count needs a guest with one CPU, on which `{rule.name} = true` can never be verified",

@@ -1,12 +1,9 @@
-import os
-
 from kmatrix.formats.journal import Journal
 from kmatrix.targets.qemu.early_console import EarlyConsole
 from tests.unit.fake_machine import FakeMachine, die, make_plan
 
 
-def test_what_a_lost_retry_printed_is_shown_once_and_added_to_its_attempt(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)
+def test_what_a_lost_retry_printed_is_shown_once_and_added_to_its_attempt(tmp_path, capsys):
     machine = FakeMachine(tmp_path, make_plan("a", 1, early_console="earlyprintk=vga"))
     with machine.path.open("r+b") as file:
         early = EarlyConsole(Journal(file.fileno()))

@@ -9,9 +9,8 @@ BOOTS, HANGS, FAILS = "echo Unable to mount root", "exec sleep 60", "exit 1"
 
 
 @pytest.fixture
-def trial(tmp_path, monkeypatch):
+def trial(tmp_path, monkeypatch, own_cache):
     """Asks with a stand-in for QEMU that does as it is told."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setenv("PATH", str(tmp_path), prepend=":")
     access = os.access
     monkeypatch.setattr(

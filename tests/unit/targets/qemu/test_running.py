@@ -103,8 +103,8 @@ def test_a_guest_that_qemu_pauses_for_a_full_disk_is_not_waited_for(machine, tmp
 
 def test_a_launcher_that_halts_after_a_reset_is_not_taken_for_a_cell(machine):
     machine.fault = lambda step: machine.finish(saved=False) if step == "measure" else None
-    # The script's arguments are those for QEMU's monitor. The pause lets the event arrive first.
-    reset = """echo '{"event": "RESET"}' >&"${1##*=}"; sleep 0.2"""
+    # The script's arguments are those for QEMU's monitor.
+    reset = """echo '{"event": "RESET"}' >&${1##*=}"""
     steps = sweeps(machine), reset, says("stopped: no disk"), says("still here")
     with pytest.raises(Failure, match="the sweep stopped: no disk"):
         run(machine, ["bash", *script(*steps)[1:]])
