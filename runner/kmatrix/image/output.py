@@ -1,6 +1,7 @@
 """Putting a new image in place: whole or not at all, and never silently over results."""
 
 import contextlib
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -42,8 +43,10 @@ def check_replaceable(path: Path, *, force: bool) -> None:
 @contextlib.contextmanager
 def new_image(path: Path, *, force: bool) -> Iterator[BinaryIO]:
     """An empty file, which becomes `path` if the block ends well."""
-    path = path.resolve()
+    path = Path(os.path.realpath(path))
     check_replaceable(path, force=force)
+    if not (above := next(folder for folder in path.parents if os.path.lexists(folder))).is_dir():
+        raise BadInput(f"{above} is not a folder, so it cannot hold {path.name}", "Choose another name.")
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     partial.touch()

@@ -21,6 +21,7 @@ NAME_RULE = "A name has up to 64 ASCII letters, digits and . _ + -, and begins w
 
 # tomllib needs quadratic time and memory for the parts of one dotted key.
 _DEEP_KEY = re.compile(r"(?:\.[^.\n=,]++){100}")
+# No hint has "key =", since what follows that is masked as a secret.
 _SYNTAX_HINTS = (
     ("[\u201c\u201d\u2018\u2019\u201e]", 'Use straight quotes: ".'),
     ("[\u00a0\u200b\ufeff]", "The line holds a no-break or invisible space. Type it again."),
@@ -29,8 +30,8 @@ _SYNTAX_HINTS = (
     ("\0", "Save the file as UTF-8."),
     (r"=.*\b(True|False|TRUE|FALSE|yes|no|on|off)\b", "Write true or false, in lower case."),
     (r'=\s*".*\\', "Inside \"...\" a backslash begins an escape. Use '...' to keep it."),
-    (r"=\s*\[?\s*(?!true|false)[A-Za-z./~]", 'Text goes in quotes: key = "text".'),
-    (r"^\s*[\w-]+\s*:", "Write key = value."),
+    (r"=\s*\[?\s*(?!true|false)[A-Za-z./~]", 'Text goes in quotes: name = "text".'),
+    (r"^\s*[\w-]+\s*:", "Write name = value."),
     (r"^\s*(;|//)", "A comment begins with #."),
     (r"^\s*\[", 'A table is declared once. A name with a space or a + goes in quotes: [variants."a+b"].'),
 )

@@ -1,5 +1,6 @@
 """One workload as a command line names it, with or without a matrix."""
 
+import os
 import re
 from pathlib import Path
 from typing import Any
@@ -29,8 +30,11 @@ def single_workload(
             warn("try makes no profile: that takes a sweep, with two cells to compare")
         keys = tables.get(word, {}) if isinstance(tables, dict) else {}
     elif word not in built_in() and ("/" in word or Path(word).exists()):
-        home = Path(word).resolve()
+        home = Path(os.path.realpath(word))
         home = home.parent if home.name == MANIFEST else home
+        if not (home / MANIFEST).exists():
+            hint = "Name a folder that has one, or a built-in workload. `try --matrix` reads a matrix file."
+            raise BadInput(f"{word} is not a folder with a {MANIFEST}", hint)
         name = re.sub(r"[^A-Za-z0-9._+-]+", "-", home.name).lstrip("._+-")[:64] or "workload"
         keys = {"folder": str(home)}
 
@@ -41,8 +45,8 @@ def single_workload(
     parameters = resolve().table.parameters
     for setting in settings:
         key, equals, text = setting.partition("=")
-        if not equals:
-            raise BadInput(f"--set {setting}: a value is missing", "Write KEY=VALUE.")
+        if not (key and equals):
+            raise BadInput(f'--set "{setting}" is not understood', "Write NAME=VALUE, as in --set repeat=3.")
         try:
             value = text if isinstance(parameters.get(key), str) else document.parse(f"v = {text}")["v"]
         except BadInput:

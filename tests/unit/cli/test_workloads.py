@@ -8,11 +8,6 @@ from kmatrix.host.files import resource
 from kmatrix.plan.workloads import built_in
 
 
-@pytest.fixture(autouse=True)
-def keep_signals(monkeypatch):
-    monkeypatch.setattr("signal.signal", lambda *_: None)
-
-
 def tried(capsys, *arguments):
     assert main(["try", *map(str, arguments), "--json"]) == 0, capsys.readouterr().err
     return {metric["metric"]: metric for metric in json.loads(capsys.readouterr().out)["metrics"]}
@@ -101,6 +96,9 @@ def test_a_host_without_a_sandbox_is_told_so(tmp_path, monkeypatch, capsys, bwra
     [
         (["nump"], 2, "Did you mean numpy"),
         (["syscall", "--set", "smaples=3"], 2, "Did you mean samples"),
+        (["syscall", "--set", "samples"], 2, "Write NAME=VALUE"),
+        (["syscall", "--set", "=3"], 2, "Write NAME=VALUE"),
+        ([__file__], 2, "is not a folder with a workload.toml"),
         (["syscall", "--set", "storage=tape"], 2, "'memory' or 'disk'"),
         (["syscall", "--set", "samples=0"], 1, "usage: syscall"),
         (["syscall", "--set", "command=false"], 1, "command step failed with status 1"),

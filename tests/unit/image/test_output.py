@@ -77,3 +77,12 @@ def test_no_word_of_a_command_line_is_code_to_grub():
 def test_a_command_line_that_the_kernel_would_cut_is_refused():
     with pytest.raises(BadInput, match="command line of k/v has"):
         cell_cmdline("k/v", ["x" * 1300], "id", Settings())
+
+
+@pytest.mark.parametrize("below", ["a.img", "deeper/a.img"])
+def test_a_file_in_the_place_of_its_folder_is_named(tmp_path, below):
+    (tmp_path / "file").touch()
+    (tmp_path / "loop").symlink_to("loop")
+    for name in ("file", "loop"):
+        with pytest.raises(BadInput, match=f"{name} is not a folder"):
+            replace(tmp_path / name / below)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from kmatrix.formats.text.secrets import masked
 from kmatrix.host.errors import BadInput
 from kmatrix.plan.load import load_matrix
 
@@ -16,10 +17,10 @@ def load(folder, text):
 
 
 def refusal(folder, text):
-    """The message and its hint."""
+    """The message and its hint, as they are shown."""
     with pytest.raises(BadInput) as caught:
         load(folder, text)
-    return f"{caught.value}\n{caught.value.hint}"
+    return masked(f"{caught.value}\n{caught.value.hint}")
 
 
 def with_variant(keys, kernel=SOURCE):
