@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 
 from kmatrix.cli.command import Commands, command, positive
-from kmatrix.cli.image import add_signing_options, key_pair
+from kmatrix.cli.image import add_signing_options, signing
 from kmatrix.cli.qemu import add_guest_options, qemu_options
 from kmatrix.host.console import printable, say
 from kmatrix.host.errors import BadInput
@@ -17,7 +17,8 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("matrix", type=Path, metavar="MATRIX", help="with one kernel, whose source is in git")
     parser.add_argument("--good", required=True, metavar="REF", help="the older, faster revision")
     parser.add_argument("--bad", required=True, metavar="REF", help="the newer, slower revision")
-    parser.add_argument("--metric", required=True, metavar="WORKLOAD/METRIC", help="such as syscall/getppid")
+    about = "what became slower, such as syscall/getppid"
+    parser.add_argument("--metric", required=True, metavar="WORKLOAD/METRIC", help=about)
     about = "holds the results; the same command goes on from them"
     parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help=about)
     parser.add_argument("--variant", metavar="NAME", help="which to boot (default: the matrix's baseline)")
@@ -40,7 +41,7 @@ def _bisect(options: argparse.Namespace) -> int:
     from kmatrix.bisect.session import BisectOptions, bisect
     from kmatrix.plan.load import load_matrix
 
-    guest, pair = qemu_options(options), key_pair(options)
+    guest, (secure, pair) = qemu_options(options), signing(options)
     if options.command is not None:
         if not options.command.strip():
             raise BadInput("--run is empty", "Is a variable unset? Leave it out to sweep in QEMU.")
@@ -50,8 +51,7 @@ def _bisect(options: argparse.Namespace) -> int:
                 raise BadInput(f"--{field.name} is for QEMU, and --run takes QEMU's place", hint)
     subject = subject_of(load_matrix(options.matrix), options.metric, options.variant, options.host)
     repository = open_repository(subject.cell.kernel, options.good, options.bad)
-    secure = options.secure_boot or bool(pair) or guest.firmware == "secure"
-    how = BisectOptions(options.command, guest, options.per_image, secure, pair)
+    how = BisectOptions(options.command, guest, options.per_image, secure or guest.firmware == "secure", pair)
     ends = repository.ends(options.good, options.bad)
     try:
         outcome = bisect(subject, repository, ends, how, options.output)

@@ -1,6 +1,8 @@
-"""How a command is declared, and how its results leave."""
+"""How a command is declared, how it reads a number, and how its results leave."""
 
 import argparse
+import contextlib
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -19,9 +21,28 @@ def command(
 
 
 def positive(text: str) -> int:
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    if not text.isdecimal() or len(text) > 9 or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 999999999")
     return int(text)
+
+
+def percentage(text: str) -> float:
+    with contextlib.suppress(ValueError):
+        if 0 <= (value := float(text.removesuffix("%"))) < 1e9:
+            return value
+    raise argparse.ArgumentTypeError(f"{text!r} is not a percentage, such as 5 or 2.5%")
+
+
+def prepare_streams() -> None:
+    """A stream that was closed at the start becomes /dev/null, so that no image is opened under its number.
+
+    What the locale cannot show is spelt out.
+    """
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+    if isinstance(sys.stdout, io.TextIOWrapper) and sys.stdout.errors == "strict":
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def flush_results() -> None:

@@ -16,22 +16,23 @@ _UNUSED_DAYS = 30
 
 
 def add_commands(commands: Commands) -> None:
-    actions = command(commands, "cache", "list, prune or explain the cache", _list).add_subparsers(
-        metavar="ACTION"
-    )
+    parser = command(commands, "cache", "list, prune or explain the cache", _list)
+    actions = parser.add_subparsers(metavar="ACTION")
     command(actions, "list", "show each entry with its size and last use (the default)", _list)
     prune = command(actions, "prune", f"delete what has not been used for {_UNUSED_DAYS} days", _prune)
     prune.add_argument("entries", nargs="*", metavar="KIND[/KEY]", help="only these, whatever their age")
-    prune.add_argument("--older-than", type=_days, metavar="DAYS", help="another age; 0 is everything")
+    prune.add_argument(
+        "--older-than", type=_days, metavar="DAYS", help="unused this long instead; 0 is everything"
+    )
     explain = command(
         actions, "explain", "say which kernels of a matrix would be compiled, and why", _explain
     )
-    explain.add_argument("matrix", type=Path, metavar="MATRIX")
+    explain.add_argument("matrix", type=Path, metavar="MATRIX", help="a matrix file, such as `init` writes")
 
     command(commands, "doctor", "tell whether this host can build, emulate and be swept", _doctor)
     command(commands, "buildroot-path", "print the tree to give Buildroot as BR2_EXTERNAL", _buildroot_path)
     parser = command(commands, "completion", "print the code that has a shell complete kmatrix", _completion)
-    parser.add_argument("shell", choices=("bash", "zsh", "fish"))
+    parser.add_argument("shell", choices=("bash", "zsh", "fish"), help="the shell that is to run it")
 
 
 def _doctor(options: argparse.Namespace) -> int:

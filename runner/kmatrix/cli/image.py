@@ -16,19 +16,20 @@ if TYPE_CHECKING:
 
 def add_commands(commands: Commands) -> None:
     parser = command(commands, "build", "build the kernels of a matrix into one bootable image", _build)
-    parser.add_argument("matrix", type=Path, metavar="MATRIX")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="IMAGE")
+    parser.add_argument("matrix", type=Path, metavar="MATRIX", help="a matrix file, such as `init` writes")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="IMAGE", help="a file")
     add_kernel_option(parser)
-    parser.add_argument("--rootfs", type=Path, metavar="CPIO", help="in place of the one made from Debian")
+    about = "the initramfs's root file system, such as Buildroot's (default: one made of Debian's packages)"
+    parser.add_argument("--rootfs", type=Path, metavar="CPIO", help=about)
     parser.add_argument("--host", help="which of the matrix's hosts the image is for")
     parser.add_argument("--force", action="store_true", help="replace IMAGE even if it holds results")
     add_signing_options(parser)
 
     parser = command(commands, "write", "put an image on a stick, and verify it", _write)
-    parser.add_argument("image", type=Path, metavar="IMAGE")
-    parser.add_argument("device", type=Path, metavar="DEVICE")
+    parser.add_argument("image", type=Path, metavar="IMAGE", help="what `build` made")
+    parser.add_argument("device", type=Path, metavar="DEVICE", help="a disk or a partition, which is erased")
     parser.add_argument("--host", help="which of the matrix's hosts this copy is for")
-    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask before erasing")
     parser.add_argument("--force", action="store_true", help="erase results that were not collected")
 
     parser = command(commands, "status", "say what is done and left of a sweep, running or not", _status)
@@ -36,21 +37,20 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
     parser = command(commands, "collect", "copy the journal and logs out of an image or a stick", _collect)
-    parser.add_argument("source", type=Path, metavar="IMAGE_OR_DEVICE")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    parser.add_argument("source", type=Path, metavar="IMAGE_OR_DEVICE", help="holds the sweep")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help="gets the copy")
 
     parser = command(commands, "extend", "add rounds to a sweep, without a rebuild", _extend)
-    parser.add_argument("image", type=Path, metavar="IMAGE_OR_DEVICE")
+    parser.add_argument("image", type=Path, metavar="IMAGE_OR_DEVICE", help="holds the sweep")
     parser.add_argument("--rounds", type=positive, required=True, metavar="N", help="how many to add")
 
     parser = command(commands, "requeue", "queue again the boots that were set aside or lost", _requeue)
-    parser.add_argument("image", type=Path, metavar="IMAGE_OR_DEVICE")
+    parser.add_argument("image", type=Path, metavar="IMAGE_OR_DEVICE", help="holds the sweep")
 
     parser = command(commands, "deb", "make an APT repository of a matrix's compiled kernels", _deb)
-    parser.add_argument("matrix", type=Path, metavar="MATRIX")
-    parser.add_argument(
-        "-o", "--output", type=Path, required=True, metavar="DIR", help="made or brought up to date"
-    )
+    parser.add_argument("matrix", type=Path, metavar="MATRIX", help="a matrix file, such as `init` writes")
+    about = "the repository, which is made or brought up to date"
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help=about)
     parser.add_argument("--sign", metavar="KEY", help="sign it with this key of your gpg keyring")
     about = "sign the kernels for Secure Boot, with this private key and certificate"
     parser.add_argument("--sign-kernel", type=Path, nargs=2, metavar=("KEY", "CERT"), help=about)
@@ -66,10 +66,12 @@ def add_signing_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--sign", type=Path, nargs=2, metavar=("KEY", "CERT"), help=about)
 
 
-def key_pair(options: argparse.Namespace) -> "KeyPair | None":
+def signing(options: argparse.Namespace) -> tuple[bool, "KeyPair | None"]:
+    """Whether the image is for Secure Boot, and the key pair of --sign."""
     from kmatrix.kernels.signing import read_key_pair
 
-    return read_key_pair(*options.sign) if options.sign else None
+    pair = read_key_pair(*options.sign) if options.sign else None
+    return options.secure_boot or bool(pair), pair
 
 
 def _build(options: argparse.Namespace) -> int:
@@ -80,8 +82,7 @@ def _build(options: argparse.Namespace) -> int:
     matrix = given_matrix(options.matrix, options)
     if options.host:
         amend.check_named(matrix.hosts, options.host)
-    pair = key_pair(options)
-    secure = options.secure_boot or bool(pair)
+    secure, pair = signing(options)
     build_image(
         matrix, options.output, cpio=options.rootfs, force=options.force, secure_boot=secure, pair=pair
     )

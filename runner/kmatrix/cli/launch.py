@@ -22,10 +22,12 @@ _REHEARSAL = "one, as a rehearsal; when the host is back, `launch --dry-run` tel
 def add_commands(commands: Commands) -> None:
     parser = command(commands, "launch", "shut this machine down into a sweep, and come back", _launch)
     either = parser.add_mutually_exclusive_group(required=True)
-    either.add_argument("image", type=Path, nargs="?", metavar="IMAGE", help="a file or a spare partition")
+    either.add_argument(
+        "image", type=Path, nargs="?", metavar="IMAGE", help="in a file or on a spare partition"
+    )
     either.add_argument("--cancel", action="store_true", help="call off the automatic resume")
     parser.add_argument("--host", help="which of the matrix's hosts this machine is")
-    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask before the shutdown")
     parser.add_argument("--dry-run", action="store_true", help="only check, and tell what would happen")
     about = "come back within this time, such as 8h or 1h30m, finished or not"
     parser.add_argument("--deadline", type=duration, metavar="DURATION", help=about)
@@ -35,7 +37,8 @@ def add_commands(commands: Commands) -> None:
     either.add_argument("--resume", type=positive, default=0, metavar="N", help=about)
     about = f"how long the host stays up before each resume (default: {Limits.pause // 60}m)"
     parser.add_argument("--resume-after", type=duration, metavar="DURATION", help=about)
-    parser.add_argument("--without-watchdog", action="store_true", help="go on even if a hang would last")
+    about = "go on although nothing would reset a hung kernel"
+    parser.add_argument("--without-watchdog", action="store_true", help=about)
     about = "someone is there to unlock the host's encrypted disks after each reset"
     parser.add_argument("--attended", action="store_true", help=about)
 

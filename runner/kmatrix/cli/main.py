@@ -9,14 +9,19 @@ import argcomplete
 
 from kmatrix import __version__
 from kmatrix.cli import bisect, fleet, host, image, launch, plan, qemu, report, system, workloads
-from kmatrix.cli.command import drop_results, flush_results
+from kmatrix.cli.command import drop_results, flush_results, prepare_streams
 from kmatrix.host.console import say
 from kmatrix.host.errors import Failure
 
 
 def parser() -> argparse.ArgumentParser:
     top = argparse.ArgumentParser(
-        prog="kmatrix", description="Measure what a kernel or a CPU mitigation costs on your machine."
+        prog="kmatrix",
+        description="Measure what a kernel or a CPU mitigation costs on your machine. A matrix file lists "
+        "kernels, variants of them and workloads. A cell is one kernel in one variant, and a sweep boots and "
+        "measures every cell once in each round.",
+        epilog="To begin, `kmatrix init` writes a matrix, `kmatrix smoke matrix.toml -o out` rehearses it in "
+        "QEMU, and `kmatrix doctor` says how to sweep this machine.",
     )
     top.add_argument("--version", action="version", version=f"kmatrix {__version__}")
     commands = top.add_subparsers(title="commands", metavar="COMMAND", required=True)
@@ -31,6 +36,7 @@ def _tell(options: argparse.Namespace, problem: str, hint: str = "") -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    prepare_streams()
     top = parser()
     argcomplete.autocomplete(top)
     options = top.parse_args(arguments)

@@ -25,14 +25,14 @@ def add_commands(commands: Commands) -> None:
         "file", type=Path, nargs="?", default="matrix.toml", metavar="FILE", help="default: matrix.toml"
     )
     plan = command(commands, "plan", "check a matrix file, and list its cells, builds and boots", _plan)
-    plan.add_argument("matrix", type=Path, metavar="MATRIX")
+    plan.add_argument("matrix", type=Path, metavar="MATRIX", help="a matrix file, such as `init` writes")
     add_kernel_option(plan)
     plan.add_argument("--json", action="store_true", help="print JSON")
-    plan.add_argument(
-        "--like", type=Path, metavar="INPUT", help="estimate the duration from this earlier sweep"
-    )
+    about = "estimate the duration from the earlier sweep in this image, device or collected folder"
+    plan.add_argument("--like", type=Path, metavar="INPUT", help=about)
     listing = command(commands, "mitigations", "list the mitigations, with their state here", _mitigations)
-    listing.add_argument("matrix", type=Path, nargs="?", metavar="MATRIX", help="with this file's own rows")
+    about = "also list the mitigations that this matrix file defines"
+    listing.add_argument("matrix", type=Path, nargs="?", metavar="MATRIX", help=about)
     listing.add_argument("--json", action="store_true", help="print JSON")
     for parser in (init, listing):
         parser.add_argument(

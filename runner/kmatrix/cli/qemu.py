@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import Commands, command, positive
-from kmatrix.cli.image import add_signing_options, key_pair
+from kmatrix.cli.image import add_signing_options, signing
 from kmatrix.cli.plan import add_kernel_option, given_matrix
 from kmatrix.cli.report import FORMATS, add_gate_options, announce, check_gate_options
 from kmatrix.host.console import printable, warn
@@ -22,13 +22,14 @@ if TYPE_CHECKING:
 
 def add_commands(commands: Commands) -> None:
     parser = command(commands, "qemu", "run or resume an image's sweep in a virtual machine", _qemu)
-    parser.add_argument("image", type=Path, metavar="IMAGE")
+    parser.add_argument("image", type=Path, metavar="IMAGE", help="what `build` made; the results go into it")
     add_guest_options(parser)
     parser.add_argument("--dry-run", action="store_true", help="only print QEMU's command line")
 
     parser = command(commands, "smoke", "build, sweep in QEMU and report, all in one", _smoke)
     parser.add_argument("matrix", type=Path, nargs="?", metavar="MATRIX", help="default: examples/smoke.toml")
-    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR")
+    about = "the folder for the image, which holds the results"
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="DIR", help=about)
     parser.add_argument(
         "--force", action="store_true", help="replace earlier results, instead of keeping them"
     )
@@ -42,12 +43,14 @@ def add_commands(commands: Commands) -> None:
 def add_guest_options(parser: argparse.ArgumentParser) -> None:
     about = f"a QEMU model to emulate, or host for KVM (default: host if KVM works, else {EMULATED_CPU})"
     parser.add_argument("--cpu", metavar="MODEL", help=about)
-    parser.add_argument("--cpus", type=positive, metavar="N", help="default: 2")
+    parser.add_argument("--cpus", type=positive, metavar="N", help="default: 2, or what machine.pin needs")
     about = "count instructions instead of time, on one emulated CPU: repeatable on a busy host"
     parser.add_argument("--count", action="store_true", help=about)
     parser.add_argument("--memory", type=positive, metavar="MIB", help="default: what the workloads need")
-    parser.add_argument("--firmware", choices=FIRMWARES, default="bios", help="secure: UEFI with Secure Boot")
-    parser.add_argument("--disk", choices=DISKS, default="virtio")
+    about = "secure is UEFI with Secure Boot on (default: %(default)s)"
+    parser.add_argument("--firmware", choices=FIRMWARES, default="bios", help=about)
+    about = "how the image is attached (default: %(default)s)"
+    parser.add_argument("--disk", choices=DISKS, default="virtio", help=about)
     parser.add_argument("--host", help="which of the matrix's hosts to sweep as (default: the first)")
     about = "give up on a guest that is silent this long (default: longer than any workload may take)"
     parser.add_argument("--patience", type=positive, metavar="SECONDS", help=about)
@@ -79,8 +82,7 @@ def _smoke(options: argparse.Namespace) -> int:
     check_gate_options(options)
     matrix = given_matrix(options.matrix or resource("examples/smoke.toml"), options)
     check_matrix(matrix, options.baseline, options.compare, options.metrics)
-    guest, pair = qemu_options(options), key_pair(options)
-    secure = options.secure_boot or bool(pair)
+    guest, (secure, pair) = qemu_options(options), signing(options)
     history = smoke(matrix, options.output, guest, force=options.force, secure_boot=secure, pair=pair)
     faults = _faults(history)
     samples = load([options.output / SMOKE_IMAGE], options.baseline)

@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kmatrix.cli.command import Commands, command, flush_results
+from kmatrix.cli.command import Commands, command, flush_results, percentage
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput
 
@@ -28,30 +28,33 @@ def add_commands(commands: Commands) -> None:
         help="an image, a device, a collected folder or a CSV",
     )
     parser.add_argument("--format", choices=list(FORMATS.values()), help="default: by FILE's ending, or text")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="where to write it (default: standard output)"
+    )
     parser.add_argument(
         "--margin",
         type=margin,
         metavar="PERCENT",
-        help="what counts as the same (default: the matrix's, or 1)",
+        help="the difference that counts as none (default: the matrix's, or 1)",
     )
     parser.add_argument(
         "--sequential",
         action="store_true",
         default=None,
-        help="allow for repeated looks (default: if the sweep could stop early, or was extended)",
+        help="widen the intervals for results that were looked at before the last round "
+        "(default: if the sweep could stop early, or was extended)",
     )
     parser.add_argument(
         "--no-sequential",
         action="store_false",
         dest="sequential",
         default=None,
-        help="allow for one look only",
+        help="never widen them for that",
     )
     about = "which to report, of inputs that have both counts and times"
     parser.add_argument("--measure", choices=("instructions", "time"), help=about)
-    parser.add_argument("--all", action="store_true", help="every metric, what was active, and the setup")
-    parser.add_argument("--public", action="store_true", help="only what is safe to post")
+    parser.add_argument("--all", action="store_true", help="show every metric, what was active and the setup")
+    parser.add_argument("--public", action="store_true", help="show only what is safe to post")
     parser.add_argument("--plots", type=Path, metavar="DIR", help="also save each plot there, as SVG and PNG")
     add_gate_options(parser)
 
@@ -96,9 +99,9 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def add_gate_options(parser: argparse.ArgumentParser) -> None:
-    about = "with KERNEL/, every cell is compared with that one"
+    about = "the variant to compare with on each kernel, or with KERNEL/ the one for all kernels"
     parser.add_argument("--baseline", metavar="[KERNEL/]VARIANT", help=about)
-    about = "only kernels in the same variant, or only variants of the same kernel"
+    about = "compare only kernels in the same variant, or only variants of the same kernel"
     parser.add_argument("--compare", choices=("kernels", "variants"), help=about)
     about = "only these metrics, as in 'syscall/read_*'; may be repeated"
     parser.add_argument("--metrics", action="append", default=[], metavar="PATTERN", help=about)
@@ -106,13 +109,6 @@ def add_gate_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--fail-above", type=percentage, metavar="PERCENT", help=about)
     about = "with --fail-above, also exit 1 unless each interval ends below the limit"
     parser.add_argument("--fail-unclear", action="store_true", help=about)
-
-
-def percentage(text: str) -> float:
-    value = float(text.removesuffix("%"))
-    if not 0 <= value < 1e9:
-        raise ValueError(text)
-    return value
 
 
 def check_gate_options(options: argparse.Namespace) -> None:

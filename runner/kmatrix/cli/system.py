@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.agent.machines.installed.state import SystemOptions, needs_reset
-from kmatrix.cli.command import Commands, command
+from kmatrix.cli.command import Commands, command, percentage
 from kmatrix.cli.launch import duration
 from kmatrix.formats.text import words
 from kmatrix.host.console import say, warn
@@ -24,13 +24,13 @@ _AROUND_A_BOOT = 20
 def add_commands(commands: Commands) -> None:
     parser = command(commands, "system", "sweep this installed system, with its own services", _run)
     either = parser.add_mutually_exclusive_group(required=True)
-    either.add_argument("matrix", type=Path, nargs="?", metavar="MATRIX")
+    either.add_argument("matrix", type=Path, nargs="?", metavar="MATRIX", help="with installed kernels only")
     either.add_argument(
         "--cancel", action="store_true", help="end the sweep, and go back to the usual kernel"
     )
     parser.add_argument("-o", "--output", type=Path, metavar="DIR", help="the folder for the results")
     parser.add_argument("--host", help="which of the matrix's hosts this machine is")
-    parser.add_argument("-y", "--yes", action="store_true", help="do not ask")
+    parser.add_argument("-y", "--yes", action="store_true", help="do not ask before the first shutdown")
     parser.add_argument("--dry-run", action="store_true", help="only check, and tell what would happen")
     about = "start no boot that would end later than this from now, such as 8h or 1h30m"
     parser.add_argument("--deadline", type=duration, metavar="DURATION", help=about)
@@ -57,7 +57,7 @@ def count(text: str) -> int:
 
 
 def share(text: str) -> float:
-    if not 1 <= (percent := float(text.removesuffix("%"))) <= 100_000:
+    if not 1 <= (percent := percentage(text)) <= 100_000:
         raise argparse.ArgumentTypeError(f"{text!r} is not a percentage from 1 to 100000")
     return percent / 100
 

@@ -19,7 +19,7 @@ def add_commands(commands: Commands) -> None:
     trial.add_argument(
         "workload", metavar="WORKLOAD", help="a built-in name, a folder, or a name in --matrix"
     )
-    trial.add_argument("--quick", action="store_true", help="use the rehearsal sizes")
+    trial.add_argument("--quick", action="store_true", help="use the small sizes, which are for a rehearsal")
     trial.add_argument("--json", action="store_true", help="print every sample, as JSON")
     trial.add_argument("--matrix", type=Path, help="take the workload as this matrix file sets it")
     trial.add_argument("--metrics", metavar="NAME,...", help="measure only these; * and ? match")
@@ -28,7 +28,7 @@ def add_commands(commands: Commands) -> None:
         action="append",
         default=[],
         metavar="KEY=VALUE",
-        help="a parameter, or a key such as storage",
+        help="set a parameter, or a key such as storage; may be repeated",
     )
     listing = command(commands, "workloads", "list the built-in workloads, or describe one", _list)
     listing.add_argument("workload", metavar="WORKLOAD", nargs="?", help="a built-in name or a folder")
