@@ -35,7 +35,8 @@ def kmatrix(*arguments, status=0):
         [KMATRIX, *map(str, arguments)], capture_output=True, text=True, stdin=subprocess.DEVNULL
     )
     assert done.returncode == status, done.stdout + done.stderr
-    assert "Traceback" not in done.stderr or status, done.stderr
+    # A crash exits with 1 too. The traceback of a workload or of the agent may be quoted then.
+    assert ('cli/main.py", line' if status else "Traceback") not in done.stderr, done.stderr
     return done
 
 

@@ -58,7 +58,7 @@ def test_it_is_the_same_wherever_the_cache_is(default, tmp_path, monkeypatch):
     assert rootfs.cpio.is_relative_to(tmp_path)
     assert newc.unpack(rootfs.cpio.read_bytes()).keys() == default.keys()
     maps = process.output([*rootfs.python, "-c", "print(open('/proc/self/maps').read())"])
-    assert all(str(tmp_path) in line for line in maps.splitlines() if "libc.so" in line)
+    assert {str(tmp_path) in line for line in maps.splitlines() if "libc.so" in line} == {True}
 
 
 @pytest.mark.optin

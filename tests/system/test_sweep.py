@@ -46,7 +46,7 @@ def test_an_interrupted_sweep_resumes_and_a_complete_one_changes_nothing(tmp_pat
 
     boots = [boot for boot in sweep(image, "--cpus", 1)["boots"] if boot["status"] == "ok"]
     assert sorted(boot["release"].split(".")[1] for boot in boots) == ["1", "12"]
-    # The empty variant that left PTI off on EPYC-Rome.
+    # Meltdown affects this CPU, so a variant that asks for nothing gets PTI.
     assert all(boot["active"]["pti"] for boot in boots)
 
     before = file_digest(image)

@@ -72,7 +72,7 @@ def test_pti_makes_getppid_well_over_three_times_slower(result):
     assert slowdowns["forced"] > 3
 
 
-def test_a_boot_that_differs_from_its_wish_is_marked_and_left_out(result):
+def test_a_boot_that_differs_from_its_variant_is_marked_and_left_out(result):
     statuses = {boot["variant"]: boot["status"] for boot in result["boots"]}
     assert statuses == {"empty": "ok", "forced": "ok", "off": "ok", "impossible": "unverified"}
     assert {c["variant"] for c in result["comparisons"]} == {"empty", "forced"}
