@@ -9,7 +9,6 @@ from pathlib import Path
 
 import pytest
 
-from kmatrix.cli.main import main
 from kmatrix.formats import codec
 from kmatrix.formats.journal import BLOCK, frame
 from kmatrix.formats.launch import LaunchInfo
@@ -23,20 +22,10 @@ SWEEPS = [
 
 
 @pytest.fixture
-def stored(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def stored(tmp_path, own_cache):
     subprocess.run(["tar", "-xf", GOLDEN / "collected.tar.xz"], cwd=tmp_path, check=True)
     (tmp_path / "launched.bin").write_bytes(gzip.decompress((GOLDEN / "launched.bin.gz").read_bytes()))
     return tmp_path
-
-
-@pytest.fixture
-def printed(capsys):
-    def run(*arguments):
-        assert main(list(map(str, arguments))) == 0
-        return capsys.readouterr().out
-
-    return run
 
 
 def cut_to(new, old):
@@ -81,46 +70,46 @@ def test_the_ticket_keeps_the_names_that_the_old_agent_reads():
 
 
 @pytest.mark.parametrize(("name", "report", "samples"), SWEEPS)
-def test_a_report_has_the_same_boots_samples_and_keys(stored, printed, name, report, samples):
+def test_a_report_has_the_same_boots_samples_and_keys(stored, kmatrix, name, report, samples):
     old = json.loads(gzip.decompress((GOLDEN / report).read_bytes()))
-    new = json.loads(printed("report", stored / name, "--format", "json"))
+    new = json.loads(kmatrix("report", stored / name, "--format", "json"))
     assert key_paths(old) <= key_paths(new)
     for key in ("format", "complete", "margin", "boots", "images"):
         assert cut_to(new[key], old[key]) == old[key]
     rows = list(csv.DictReader((GOLDEN / samples).read_text().splitlines()))
-    exported = csv.DictReader(printed("report", stored / name, "--format", "csv").splitlines())
+    exported = csv.DictReader(kmatrix("report", stored / name, "--format", "csv").splitlines())
     assert cut_to(list(exported), rows) == rows
 
 
 @pytest.mark.parametrize("source", ["collected", GOLDEN / "samples.csv"])
-def test_times_give_the_same_slowdowns(stored, printed, source):
+def test_times_give_the_same_slowdowns(stored, kmatrix, source):
     def slowdowns(report):
         return {c["metric"]: c["slowdown"] for c in report["comparisons"] if c["better"] == "lower"}
 
     old = slowdowns(json.loads(gzip.decompress((GOLDEN / "report.json.gz").read_bytes())))
     assert len(old) == 4
-    assert slowdowns(json.loads(printed("report", stored / source, "--format", "json"))) == pytest.approx(old)
+    assert slowdowns(json.loads(kmatrix("report", stored / source, "--format", "json"))) == pytest.approx(old)
 
 
 @pytest.mark.parametrize("name", ["samples.csv", "launched.csv"])
-def test_a_csv_keeps_every_sample(printed, name):
+def test_a_csv_keeps_every_sample(kmatrix, name):
     rows = list(csv.DictReader((GOLDEN / name).read_text().splitlines()))
     assert (
-        cut_to(list(csv.DictReader(printed("report", GOLDEN / name, "--format", "csv").splitlines())), rows)
+        cut_to(list(csv.DictReader(kmatrix("report", GOLDEN / name, "--format", "csv").splitlines())), rows)
         == rows
     )
 
 
-def test_the_plan_prints_the_same(printed):
+def test_the_plan_prints_the_same(kmatrix):
     old = json.loads((GOLDEN / "plan.json").read_text())
-    assert cut_to(json.loads(printed("plan", GOLDEN / "matrix.toml", "--json")), old) == old
+    assert cut_to(json.loads(kmatrix("plan", GOLDEN / "matrix.toml", "--json")), old) == old
 
 
-def test_collecting_a_collected_folder_gives_the_same_files(stored, printed):
+def test_collecting_a_collected_folder_gives_the_same_files(stored, kmatrix):
     def files(folder):
         return {p.relative_to(folder): p.read_bytes() for p in folder.rglob("*") if p.is_file()}
 
-    printed("collect", stored / "collected", "-o", stored / "again")
+    kmatrix("collect", stored / "collected", "-o", stored / "again")
     assert files(stored / "again") == files(stored / "collected")
 
 

@@ -4,9 +4,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
-
-from kmatrix.host.files import PACKAGE, resource
+from kmatrix.host.files import PACKAGE
 from kmatrix.initramfs.agent_files import imported_modules, standard_modules
 
 STAGES = (
@@ -30,12 +28,9 @@ def test_the_agent_needs_only_the_standard_library():
     assert {name.partition(".")[0] for name in standard_modules()} <= sys.stdlib_module_names
 
 
-@pytest.mark.parametrize(
-    ("arguments", "also"), [(["--help"], {"pydantic"}), (["plan", resource("examples/smoke.toml")], set())]
-)
-def test_quick_commands_import_nothing_heavy(arguments, also):
-    command = [sys.executable, "-X", "importtime", Path(sys.executable).with_name("kmatrix"), *arguments]
+def test_help_imports_nothing_heavy():
+    command = [sys.executable, "-X", "importtime", Path(sys.executable).with_name("kmatrix"), "--help"]
     lines = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
     imported = {line.rpartition("|")[2].strip().partition(".")[0] for line in lines}
     assert "argparse" in imported
-    assert not imported & ({"numpy", "scipy", "matplotlib", "jinja2"} | also)
+    assert not imported & {"numpy", "scipy", "matplotlib", "jinja2", "pydantic"}

@@ -3,7 +3,6 @@ write. The measure of a fair boot is the same kernel started by firmware."""
 
 import contextlib
 import errno
-import os
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -40,11 +39,6 @@ tsx = true
 """
 UNRET = ("MITIGATION_UNRET_ENTRY", "CPU_UNRET_ENTRY")
 DESCRIBED = [*METAL, *GUESTS]
-
-
-@pytest.fixture(autouse=True)
-def no_waiting_for_the_disk(monkeypatch):
-    monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)
 
 
 def state(boot):

@@ -13,11 +13,6 @@ from kmatrix.results.history import shortcomings
 from tests.unit.fake_machine import FakeMachine, die, every_boot, finished, make_cell, make_plan, refuse
 
 
-@pytest.fixture(autouse=True)
-def no_waiting_for_the_disk(monkeypatch):
-    monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)
-
-
 @pytest.fixture
 def machine(tmp_path):
     return FakeMachine(tmp_path, make_plan())
@@ -25,13 +20,6 @@ def machine(tmp_path):
 
 def on(machine, step, action, when=lambda: True):
     machine.fault = lambda now: action() if now == step and when() else None
-
-
-def append(machine, record):
-    with machine.path.open("r+b") as file:
-        journal = Journal(file.fileno())
-        journal.replay()
-        journal.append(record)
 
 
 def test_firmware_starts_the_launcher_once_and_cells_jump_in_the_seeded_order(machine):
@@ -282,7 +270,7 @@ def test_hosts_form_a_latin_square_in_every_round(tmp_path):
     orders = []
     for host in "xyz":
         machine = FakeMachine(tmp_path, make_plan(hosts=tuple("xyz")))
-        append(machine, Assigned(host))
+        machine.record(Assigned(host))
         recorded_boots = machine.power_on().recorded_boots
         assert {v.host for v in recorded_boots} == {host}
         orders.append([v.cell.variant for v in recorded_boots])
@@ -291,7 +279,7 @@ def test_hosts_form_a_latin_square_in_every_round(tmp_path):
 
 def test_a_stick_that_moves_to_another_machine_becomes_another_host(tmp_path):
     machine = FakeMachine(tmp_path, make_plan(hosts=("x",)))
-    append(machine, Assigned("x"))
+    machine.record(Assigned("x"))
 
     def move():
         machine.serial = "second"
@@ -370,7 +358,7 @@ def test_only_a_cell_that_never_came_up_is_retried_with_an_early_console(tmp_pat
     machine = FakeMachine(tmp_path, make_plan("ab", 1, early_console="earlyprintk=vga"))
 
     def lose():
-        append(machine, Launched("again"))
+        machine.record(Launched("again"))
         die()
 
     on(machine, step, lose, lambda: machine.starts == 1)

@@ -7,7 +7,6 @@ import tomllib
 import jsonschema
 import pytest
 
-from kmatrix.cli.main import main
 from kmatrix.formats.records import Facts
 from kmatrix.host.files import resource
 from kmatrix.mitigations.evidence import read_states
@@ -16,6 +15,7 @@ from kmatrix.plan.table import load_table
 from kmatrix.plan.write.starter import starter
 from tests.unit.plan.matrices import STOCK, load, with_variant
 
+pytestmark = pytest.mark.usefixtures("own_cache")
 INSECURE = str(resource("examples/insecure.toml"))
 EXAMPLES = sorted(resource("examples").glob("*.toml"))
 MANUAL = {
@@ -27,31 +27,22 @@ MANUAL = {
 }
 
 
-@pytest.fixture
-def run(capsys):
-    def output(*arguments, status=0):
-        assert main(list(map(str, arguments))) == status
-        return capsys.readouterr()[1 if status else 0]
-
-    return output
-
-
-def test_plan_as_json_and_as_text(run):
-    plan = json.loads(run("plan", INSECURE, "--json"))
+def test_plan_as_json_and_as_text(kmatrix):
+    plan = json.loads(kmatrix("plan", INSECURE, "--json"))
     assert [(cell["kernel"], cell["variant"]) for cell in plan["cells"]] == [
         ("lts", "mitigated"),
         ("lts", "insecure"),
     ]
     assert [build["removed"] for build in plan["builds"]] == [[], ["pti", "retpoline"]]
     assert plan["boots"] == 2 * plan["rounds"]
-    text = run("plan", INSECURE)
+    text = kmatrix("plan", INSECURE)
     assert "pti=on spectre_v2=retpoline,generic" in text
     assert f"{plan['boots']} = 2 cells x" in text
 
 
-def test_a_fault_exits_2_and_cannot_drive_the_terminal(run, tmp_path):
+def test_a_fault_exits_2_and_cannot_drive_the_terminal(kmatrix, tmp_path):
     (tmp_path / "m.toml").write_text(with_variant('"\\u001b[2J" = true'))
-    assert "variants.v.\\x1b[2J: unknown key" in run("plan", tmp_path / "m.toml", status=2)
+    assert "variants.v.\\x1b[2J: unknown key" in kmatrix("plan", tmp_path / "m.toml", status=2)
 
 
 def test_plan_imports_nothing_heavy_and_leaves_no_cache(tmp_path):
@@ -63,21 +54,21 @@ def test_plan_imports_nothing_heavy_and_leaves_no_cache(tmp_path):
     assert list(tmp_path.iterdir()) == []
 
 
-def test_mitigations_lists_every_row_and_a_matrixs_own(run, tmp_path):
+def test_mitigations_lists_every_row_and_a_matrixs_own(kmatrix, tmp_path):
     (tmp_path / "m.toml").write_text(STOCK + '[mitigation.fpu]\nflags = ["fpu"]')
-    listed = json.loads(run("mitigations", tmp_path / "m.toml", "--json"))["mitigations"]
+    listed = json.loads(kmatrix("mitigations", tmp_path / "m.toml", "--json"))["mitigations"]
     assert {row["name"]: row["status"] for row in listed}["fpu"] == "on"
-    assert set(load_table()) <= {line.partition(" ")[0] for line in run("mitigations").splitlines()}
+    assert set(load_table()) <= {line.partition(" ")[0] for line in kmatrix("mitigations").splitlines()}
 
 
-def test_init_writes_a_matrix_and_overwrites_none(run, tmp_path, monkeypatch):
+def test_init_writes_a_matrix_and_overwrites_none(kmatrix, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    run("init")
-    assert json.loads(run("plan", "matrix.toml", "--json"))["boots"] == 12
+    kmatrix("init")
+    assert json.loads(kmatrix("plan", "matrix.toml", "--json"))["boots"] == 12
     (tmp_path / "matrix.toml").write_text("mine")
-    assert "exists" in run("init", status=2)
+    assert "exists" in kmatrix("init", status=2)
     assert (tmp_path / "matrix.toml").read_text() == "mine"
-    assert "no folder" in run("init", "no/such.toml", status=2)
+    assert "no folder" in kmatrix("init", "no/such.toml", status=2)
 
 
 @pytest.mark.parametrize("host_kernel", [True, False])
@@ -92,12 +83,12 @@ def test_every_suggestion_of_the_starter_works(tmp_path, host_kernel):
 
 
 @pytest.fixture
-def schema(run):
-    schema = json.loads(run("schema"))
+def schema(kmatrix):
+    schema = json.loads(kmatrix("schema"))
     return jsonschema.validators.validator_for(schema)(schema)
 
 
-def test_the_schema_and_plan_accept_the_examples_and_the_manual(schema, run, tmp_path):
+def test_the_schema_and_plan_accept_the_examples_and_the_manual(schema, kmatrix, tmp_path):
     schema.check_schema(schema.schema)
     assert EXAMPLES and MANUAL
     for example in EXAMPLES:

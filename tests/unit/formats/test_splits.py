@@ -1,29 +1,22 @@
 """Skipping the parts of a split that a machine has no use for, from the agent's loop to the report."""
 
-import contextlib
-import os
 import random
 from dataclasses import replace
 
 import pytest
 
-from kmatrix.formats.journal import Journal
 from kmatrix.formats.plan import round_order
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import Assigned, Ended, Extended
 from kmatrix.results import amend
 from kmatrix.results.history import shortcomings
+from kmatrix.results.opening import open_journal
 from tests.unit.fake_machine import die, finished
 from tests.unit.plan.matrices import STOCK
 from tests.unit.report.made_up import only, report, run, warned, words
 from tests.unit.splitting import METHODS, Described, planned
 
 PRICES = {"pti": 1.2, "mds": 1.1, "ibrs": 1.3, "retpoline": 1.05}
-
-
-@pytest.fixture(autouse=True)
-def no_waiting_for_the_disk(monkeypatch):
-    monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)
 
 
 def running(cell, flaws):
@@ -71,13 +64,6 @@ def boots(method, *groups, rounds=range(3)):
 def parts(found, **where):
     costs = (cost for cost in found["costs"] if cost["kind"] != "total" and where.items() <= cost.items())
     return {cost["name"]: pytest.approx(cost["slowdown"], abs=0.003) for cost in costs}
-
-
-def append(made, record):
-    with made.path.open("r+b") as file:
-        journal = Journal(file.fileno())
-        journal.replay()
-        journal.append(record)
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -149,14 +135,8 @@ def test_the_decision_survives_power_cuts(tmp_path, seed):
     assert finished(history) == boots(METHODS[0], "buffers", "spectre_v2")
 
 
-@contextlib.contextmanager
-def as_an_image(path, write):
-    with path.open("r+b") as file:
-        yield Journal(file.fileno())
-
-
 def test_extend_and_requeue_add_no_skipped_boot(tmp_path, monkeypatch):
-    monkeypatch.setattr(amend, "open_image", as_an_image)
+    monkeypatch.setattr(amend, "open_image", open_journal)
     monkeypatch.setattr(amend, "_make_room", lambda *_: None)
     made = machine(tmp_path, planned(tmp_path, METHODS[0], {}), *ZEN)
     made.power_on()
@@ -169,7 +149,7 @@ def test_an_image_that_moves_decides_anew(tmp_path):
     plan = planned(tmp_path, METHODS[0], {})
     first, second = machine(tmp_path, plan, *ZEN), machine(tmp_path / "b", plan, *SKYLAKE)
     first.power_on()
-    append(first, Extended(6))
+    first.record(Extended(6))
     second.path = first.path
     history = second.power_on()
     expected = boots(METHODS[0], "pti", "buffers", "spectre_v2+returns", rounds=[4, 5])
@@ -183,7 +163,7 @@ def test_hosts_with_different_cpus_each_have_their_own_parts(tmp_path, method):
     plan = planned(tmp_path, method, {}, f'hosts = ["a", "b"]\n{STOCK}')
     hosts = {"a": machine(tmp_path / "a", plan, *SKYLAKE), "b": machine(tmp_path / "b", plan, *ZEN)}
     for name, made in hosts.items():
-        append(made, Assigned(name))
+        made.record(Assigned(name))
         assert len(made.power_on().recorded_boots) == {"a": 15, "b": 12}[name]
     paths = [made.path for made in hosts.values()]
     found = report(*paths)
@@ -234,5 +214,5 @@ def test_older_parts_that_overlap_say_so(tmp_path):
 
 def test_a_record_that_skips_no_cell_of_the_plan_is_damage(tmp_path):
     made = machine(tmp_path, planned(tmp_path, METHODS[0], {}), *ZEN)
-    append(made, Ended("ok", skipped=(99,)))
+    made.record(Ended("ok", skipped=(99,)))
     assert made.history().damaged and made.history().position == Position.start(made.history().plan)

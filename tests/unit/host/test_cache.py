@@ -62,9 +62,10 @@ def test_pruning(arguments, left):
 
 def test_pruning_takes_what_a_killed_run_left():
     kept = entry("trees", "tree")
-    kept.with_name("0123456789abcdef.partial").mkdir()
-    main(["cache", "prune"])
-    assert [found.path for found in inventory.entries()] == [kept]
+    (left := kept.with_name("0123456789abcdef.partial")).mkdir()
+    left.with_suffix(".lock").touch()
+    assert main(["cache", "prune"]) == 0
+    assert kept.exists() and not left.exists()
 
 
 def test_pruning_reaches_nothing_but_entries(tmp_path, capsys):

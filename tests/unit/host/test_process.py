@@ -1,3 +1,4 @@
+import gc
 import os
 import select
 import signal
@@ -26,6 +27,7 @@ def test_a_grandchild_dies_when_kmatrix_is_killed():
 
 
 def test_one_childs_end_leaves_another_alone_and_no_descriptor_open():
+    gc.collect()  # or a file that an earlier test left open may be closed meanwhile
     before = os.listdir("/proc/self/fd")
     with process.start(["cat"], stdin=subprocess.PIPE) as first:
         assert process.output(["echo", "second"]) == "second\n"

@@ -17,9 +17,7 @@ AGENT = "/usr/lib/kmatrix/kmatrix"
 
 
 @pytest.fixture
-def take(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-
+def take(tmp_path, own_cache):
     def take(archive):
         (tmp_path / "my root.cpio").write_bytes(archive)
         return custom_rootfs(tmp_path / "my root.cpio")
@@ -146,7 +144,7 @@ def test_the_size_is_limited(take, monkeypatch):
         take(through("zstd", WHOLE + bytes(5_000_000)))
 
 
-@settings(derandomize=True, max_examples=150, deadline=None, database=None)
+@settings(max_examples=150)
 @given(
     st.integers(0, len(WHOLE) - 1), st.sampled_from([b"0", b"f", b"ffffffff", b"/", b"../", b"\0", b"\xff"])
 )

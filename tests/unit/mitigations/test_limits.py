@@ -62,8 +62,7 @@ def test_a_matrix_can_lift_a_limit_and_add_one(tmp_path):
     assert "is not another mitigation" in refusal(tmp_path, text.replace("smt = [", "stm = ["))
 
 
-def test_what_a_tree_lacks_is_refused_before_it_is_compiled(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def test_what_a_tree_lacks_is_refused_before_it_is_compiled(tmp_path, own_cache, capsys):
     shop = Workshop(tmp_path)
     bugs = shop.tree / "arch/x86/kernel/cpu/bugs.c"
     bugs.parent.mkdir(parents=True, exist_ok=True)

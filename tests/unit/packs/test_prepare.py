@@ -12,9 +12,7 @@ from kmatrix.plan.workloads import WorkloadTable, workload_specs
 
 
 @pytest.fixture
-def gathered(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-
+def gathered(tmp_path, own_cache):
     def gathered(*releases, **keys):
         [spec] = workload_specs(["own"], {"own": WorkloadTable(command="true", **keys)}, tmp_path, False)
         parts = gather(spec)

@@ -14,11 +14,6 @@ from tests.unit.report.made_up import report, run
 PRIMARY = Analysis(baseline="a", primary=("w/time",))
 
 
-@pytest.fixture(autouse=True)
-def quick_journals(monkeypatch):
-    monkeypatch.setattr("os.fdatasync", lambda _: None)
-
-
 def findings(machine, *options):
     machine.power_on()
     return report(machine.path, *options)["findings"]

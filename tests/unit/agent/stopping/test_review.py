@@ -25,11 +25,10 @@ LARGE = {"a": 1, "b": 1.3}
 
 
 @pytest.fixture(autouse=True)
-def quick_journals(monkeypatch):
-    """The fake machine has a journal and no image around it, and need not wait for a disk."""
+def no_image(monkeypatch):
+    """The fake machine has a journal and no image around it."""
     monkeypatch.setattr(amend, "open_image", open_journal)
     monkeypatch.setattr(amend, "_make_room", lambda *_: None)
-    monkeypatch.setattr("os.fdatasync", lambda _: None)
 
 
 def primary(*names, **changes):

@@ -1,7 +1,7 @@
 import statistics
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from kmatrix.agent.workloads.output import Output
@@ -78,7 +78,6 @@ WORDS = st.sampled_from(
 )
 
 
-@settings(derandomize=True, deadline=None, max_examples=100)
 @given(st.lists(WORDS | st.binary(max_size=8) | st.just("\U0001f600".encode() * 3000), max_size=30))
 def test_any_output_gives_a_result_that_fits_its_record(chunks):
     found = result(*chunks, record_size=16384)

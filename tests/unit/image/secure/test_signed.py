@@ -22,8 +22,8 @@ from tests.keys import make_pair, openssl, with_efi_stub
 from tests.unit.image.secure.test_keyrings import DEBIAN
 from tests.unit.image.test_requirements import ENOUGH
 from tests.unit.kernels.fake_linux.scripts.kbuild import bzimage
+from tests.unit.plan.matrices import STOCK
 
-STOCK = '[kernels.stock]\nbinary = "debian:linux-image-amd64"\n'
 COMPILED = '[kernels.lts]\nsource = "debian:linux-source-6.12"\n'
 
 
@@ -213,7 +213,6 @@ def test_a_matrix_that_would_copy_the_key_is_refused(tmp_path, files, pair, form
     openssl("pkey", "-in", files[0], "-outform", form, "-out", tmp_path / "data/deep/notes")
     for rest, setting in [
         ('[workload.w]\nfiles = ["data"]', "workload.w.files"),
-        ('[workload.w]\nimage = "data"', "workload.w.image"),
         ('[workload.w]\nimage = "data"', "workload.w.image"),
         ('modules = "data"\n', "kernels.k.modules"),
         ('[kernels.own]\nsource = "data"\n', "kernels.own.source"),

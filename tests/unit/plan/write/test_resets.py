@@ -1,6 +1,5 @@
 """What `plan` foresees is what the loop does, and what the report then counts."""
 
-import os
 from dataclasses import replace
 
 import pytest
@@ -22,8 +21,7 @@ from tests.unit.plan.matrices import STOCK, load
         ('microcode = "debian:intel-microcode"', {}, {"microcode": "0x2"}, "to unload microcode"),
     ],
 )
-def test_plan_and_report_count_the_same_resets(tmp_path, monkeypatch, keys, in_a, in_b, said):
-    monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)
+def test_plan_and_report_count_the_same_resets(tmp_path, keys, in_a, in_b, said):
     matrix = load(tmp_path, f"rounds = 6\nseed = 7\n{STOCK}[variants.a]\n[variants.b]\n{keys}")
     cells = [
         replace(make_cell(v.name), parameters=v.cmdline, microcode={"306c3": (2,)} if v.microcode else {})

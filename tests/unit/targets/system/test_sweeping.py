@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from kmatrix.agent.machines.installed import activity
+from kmatrix.host.errors import BadInput
 from kmatrix.linux.errors import Refused
 from kmatrix.results.opening import load_history
 from kmatrix.targets.launch.guards import program
@@ -272,7 +273,7 @@ def test_what_nobody_asked_for_during_a_workload_is_told(host):
 def test_a_cell_without_its_journal_resets_and_the_usual_kernel_tidies_up(host):
     host.start()
     once(host, "shutdown", lambda: host.results.rename(host.root / "moved"), after=1)
-    with pytest.raises(Exception, match="results"):
+    with pytest.raises(BadInput, match=r"cannot open .*results"):
         host.run()
     assert len(host.boots) == 4
     assert_back(host)
