@@ -46,7 +46,7 @@ def test_it_is_run_extended_requeued_collected_and_reported(tmp_path):
         assert not journal.plan.agent
         first = next(entry.offset for entry in journal.entries() if entry.kind is Attempt)
         os.pwrite(journal.descriptor, bytes(BLOCK), journal.start + first)
-    assert "Queued 1 boots" in kmatrix("requeue", image).stderr
+    assert "Queued 1 boot again" in kmatrix("requeue", image).stderr
     kmatrix("qemu", image, "--cpu=Haswell-v4", "--cpus=1")
 
     kmatrix("collect", image, "-o", tmp_path / "results")

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from kmatrix.cli.command import Commands, command, positive
 from kmatrix.cli.plan import add_kernel_option, given_matrix
+from kmatrix.formats.text.words import counted
 from kmatrix.host.console import printable, say, warn
 
 if TYPE_CHECKING:
@@ -120,7 +121,7 @@ def _collect(options: argparse.Namespace) -> int:
     history = collect(options.source, options.output)
     for remark in history.remarks():
         warn(remark)
-    say(f"Collected {len(history.recorded_boots)} attempts into {options.output}")
+    say(f"Collected {counted(len(history.recorded_boots), 'attempt')} into {options.output}")
     return 0
 
 
@@ -128,7 +129,7 @@ def _extend(options: argparse.Namespace) -> int:
     from kmatrix.results.amend import extend
 
     position = extend(options.image, options.rounds)
-    say(f"There are {position.progress.rounds} rounds now, with {position.remaining} boots to go.")
+    say(f"There are {position.progress.rounds} rounds now, with {counted(position.remaining, 'boot')} to go.")
     return 0
 
 
@@ -137,7 +138,7 @@ def _requeue(options: argparse.Namespace) -> int:
 
     count = requeue(options.image)
     say(
-        f"Queued {count} boots again. Boot the image to run them."
+        f"Queued {counted(count, 'boot')} again. Boot the image to go on."
         if count
         else "Nothing was set aside or lost."
     )

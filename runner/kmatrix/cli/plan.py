@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from kmatrix.formats.records import Facts
     from kmatrix.mitigations.table import Mitigations
     from kmatrix.plan.model import Matrix
-    from kmatrix.plan.write.summary import Duration
 
 
 def add_commands(commands: Commands) -> None:
@@ -62,9 +61,10 @@ def given_matrix(path: Path, options: argparse.Namespace) -> "Matrix":
 
 def _plan(options: argparse.Namespace) -> int:
     from kmatrix.plan.write import summary
+    from kmatrix.results.estimate import estimate
 
     matrix = given_matrix(options.matrix, options)
-    duration = _duration(matrix, options.like)
+    duration = estimate(matrix, options.like)
     if options.json:
         print(json.dumps(summary.as_json(matrix, duration), indent=2))
         return 0
@@ -73,26 +73,6 @@ def _plan(options: argparse.Namespace) -> int:
     sections = summary.sections(matrix, duration).items()
     print("\n\n".join(f"{title}\n{columns(rows, indent=2, wrap=True)}" for title, rows in sections))
     return 0
-
-
-def _duration(matrix: "Matrix", like: Path | None) -> "Duration":
-    from kmatrix.plan.write.summary import Duration
-    from kmatrix.results import durations
-    from kmatrix.results.opening import load_history
-
-    workloads = [spec.workload for spec in matrix.workloads]
-    history = load_history(like) if like else None
-    if history and history.counts_instructions:
-        return Duration(source=f"{like} counted instructions, so its clock did not show real time")
-    boot = durations.shown_by(history, workloads) if history else durations.of_a_boot(workloads)
-    if boot:
-        seconds = durations.of_a_sweep(boot, len(matrix.cells), matrix.rounds, matrix.budget)
-        return Duration(seconds, boot.seconds, boot.source)
-    if like:
-        return Duration(source=f"no boot in {like} ran just these workloads, at these sizes, without failing")
-    names = durations.untried(workloads)
-    again = f" and the same for {', '.join(names[1:])}" if names[1:] else ""
-    return Duration(source=f"run `kmatrix try {names[0]} --matrix FILE`{again}, or name a sweep with --like")
 
 
 def _machine(lscpu: Path | None, table: "Mitigations") -> tuple["Facts", dict[str, "State"]]:

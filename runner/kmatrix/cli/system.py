@@ -17,9 +17,6 @@ from kmatrix.host.errors import BadInput
 if TYPE_CHECKING:
     from kmatrix.targets.system.survey import SystemSurvey
 
-# Seconds that a boot takes beyond the start of its services: to stop them, to jump, and to become quiet.
-_AROUND_A_BOOT = 20
-
 
 def add_commands(commands: Commands) -> None:
     parser = command(commands, "system", "sweep this installed system, with its own services", _run)
@@ -109,9 +106,9 @@ def _cancel(options: argparse.Namespace) -> int:
 def show(found: "SystemSurvey") -> None:
     from kmatrix.cli.tables import columns
 
-    boots = found.position.remaining
+    boots = words.counted(found.position.remaining, "time")
     notice = (
-        f"This machine will boot {boots} time{'s' * (boots != 1)}, and once more to end on its usual kernel. "
+        f"This machine will boot {boots}, and once more to end on its usual kernel. "
         "Every service stops and restarts at every boot. The machine stays on the network, with mitigations "
         "off wherever a variant switches them off."
     )
@@ -123,25 +120,16 @@ def show(found: "SystemSurvey") -> None:
 
 def _rows(found: "SystemSurvey") -> dict[str, str]:
     position, options = found.position, found.options
-    workloads = position.remaining * sum(w.timeout * (3 if w.profile else 1) for w in position.plan.workloads)
-    booting = (position.remaining + 1) * (found.start_up + _AROUND_A_BOOT)
-    time_taken = (
-        f"about {words.duration(booting)} for the boots, "
-        f"plus the workloads, whose timeouts add up to {words.duration(workloads)}"
-    )
-    if position.finished:
-        time_taken = (
-            f"about {words.duration(position.progress.spent / position.finished * position.remaining)}"
-        )
+    resumes = words.counted(options.resumes, "time")
     unnamed = "where a variant does not say otherwise"
     return {
         "kernels": ", ".join(found.releases),
         "done": f"{position.finished} of {position.total} boots" if found.earlier else "",
-        "time": time_taken,
+        "time": found.time_needed(),
         "deadline": time.strftime("%F %T %Z", time.localtime(options.deadline)) if options.deadline else "",
         "inherits": f"{' '.join(found.inherited)}, {unnamed}" if found.inherited else "",
         "unlock": "someone has to, at every boot" if found.locked else "",
         "watchdog": ", ".join(found.guard.names) or "none: a hung kernel stays hung until you reset it",
-        "resets": f"lead to {found.running.release}, which resumes at most {options.resumes} times",
+        "resets": f"lead to {found.running.release}, which resumes at most {resumes}",
         "results": str(found.folder),
     }

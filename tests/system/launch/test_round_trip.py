@@ -280,7 +280,7 @@ off
         "complete": (0, "complete", "1 boot in"),
         "whole": (2, "is a whole disk"),
         "uncollected": (2, "have not been collected"),
-        "collect": (0, "Collected 1 attempts"),
+        "collect": (0, "Collected 1 attempt into"),
         "collected": (0, "written and verified"),
     }
     assert unmet(steps, expected) == {}

@@ -167,7 +167,7 @@ def test_a_boot_that_damage_took_is_missing_until_it_is_queued_and_run_again(
     assert run("qemu", machine.path) == 1
     assert "results are missing for" in capsys.readouterr().err
     assert run("requeue", machine.path) == 0
-    assert f"Queued {lost} boots" in capsys.readouterr().err
+    assert f"Queued {lost} boot" in capsys.readouterr().err
     history = machine.power_on()
     assert finished(history) == every_boot(rounds=16)
     assert all(

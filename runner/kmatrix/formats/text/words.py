@@ -23,3 +23,7 @@ def size(count: int) -> str:
 def some(names: Sequence[str], most: int = 3) -> str:
     """As in "a, b, c and 2 more"."""
     return ", ".join(names[:most]) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"

@@ -56,8 +56,8 @@ def sections(matrix: Matrix, duration: Duration = _UNKNOWN) -> dict[str, list[tu
         cells.setdefault(cell.kernel.name, []).append(cell.variant.name)
     kernels = {cell.kernel.name: cell.kernel for cell in matrix.cells}
     variants = {cell.variant.name: cell.variant for cell in matrix.cells}
-    factors = [_count(len(matrix.cells), "cell"), _count(matrix.rounds, "round")]
-    factors += [_count(len(matrix.hosts), "host")] if matrix.hosts else []
+    factors = [wording.counted(len(matrix.cells), "cell"), wording.counted(matrix.rounds, "round")]
+    factors += [wording.counted(len(matrix.hosts), "host")] if matrix.hosts else []
     workloads = ", ".join(workload.name for workload in matrix.workloads)
     sweep = [
         (
@@ -112,7 +112,9 @@ def _duration(matrix: Matrix, duration: Duration) -> str:
     if matrix.budget and (room := int(matrix.budget / max(one_round, 1e-3))) < min(
         matrix.rounds, FEWEST_ROUNDS
     ):
-        text += f". The budget has room for {_count(room, 'round')}, and a verdict takes {FEWEST_ROUNDS}"
+        text += (
+            f". The budget has room for {wording.counted(room, 'round')}, and a verdict takes {FEWEST_ROUNDS}"
+        )
     return text
 
 
@@ -121,10 +123,6 @@ def _split(matrix: Matrix) -> list[tuple[str, str]]:
         return []
     text = f"{split.method}; the machine skips the parts that do not apply to it, and so needs fewer boots"
     return [("split", text)]
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
 def _variant(variant: Variant, matrix: Matrix) -> str:

@@ -32,6 +32,8 @@ from kmatrix.targets.system.kernels import BootedKernel
 _NEW_FOLDER = "Name a new folder. `kmatrix report` takes several."
 _UPGRADERS = ("apt-daily-upgrade.timer", "dnf-automatic*.timer", "dnf5-automatic.timer")
 _OFF = ("", "0", "infinity")
+# Seconds that a boot takes beyond the start of its services: to stop them, to jump, and to become quiet.
+_AROUND_A_BOOT = 20
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,17 @@ class SystemSurvey:
     @property
     def releases(self) -> list[str]:
         return list(dict.fromkeys(booted.kernel.release for booted in self.kernels.values()))
+
+    def time_needed(self) -> str:
+        position = self.position
+        if position.finished:
+            return f"about {words.duration(position.progress.spent / position.finished * position.remaining)}"
+        booting = (position.remaining + 1) * (self.start_up + _AROUND_A_BOOT)
+        timeouts = sum(each.timeout * (3 if each.profile else 1) for each in position.plan.workloads)
+        return (
+            f"about {words.duration(booting)} for the boots, "
+            f"plus the workloads, whose timeouts add up to {words.duration(position.remaining * timeouts)}"
+        )
 
     def warnings(self) -> Iterator[str]:
         if not self.entry_known:
