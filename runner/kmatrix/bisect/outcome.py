@@ -1,7 +1,8 @@
 """A bisection's result, in words and as JSON."""
 
+import itertools
 import textwrap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from kmatrix.bisect.evidence import CommitPair, Difference
@@ -119,8 +120,8 @@ def as_text(outcome: BisectResult, repository: GitHistory) -> str:
     for title, culprits in (("Culprit", outcome.culprits), ("Distrusted", outcome.distrusted)):
         parts += [list(_culprit(title, culprit, outcome, repository)) for culprit in culprits]
     parts.append(_wrapped(_conclusion(outcome)))
-    passed = [f"  {short(commit)} {why}" for commit, why in outcome.passed_over.items()]
-    parts.append(["Passed over:", *_first([textwrap.shorten(line, 200) for line in passed])] * bool(passed))
+    if passed := [textwrap.shorten(f"{short(c)} {why}", 200) for c, why in outcome.passed_over.items()]:
+        parts.append(["Passed over:", *_first(passed, len(passed))])
     counts = [
         counted(outcome.builds, "build"),
         counted(outcome.boots, "boot"),
@@ -141,9 +142,7 @@ def _culprit(title: str, culprit: Culprit, outcome: BisectResult, repository: Gi
         yield f"{title}: {last} {repository.subject(commits[0])}"
     else:
         yield f"{title}: among {len(commits)} commits of {before}..{last}"
-        yield from _first(
-            [f"{short(c)} {repository.subject(c)}" for c in commits[: _MOST_LISTED + 1]], commits
-        )
+        yield from _first((f"{short(c)} {repository.subject(c)}" for c in commits), len(commits))
     yield f"  {_sized(culprit.difference)}"
     rounds = counted(culprit.difference.estimate.rounds, "fresh round")
     against = f"Confirmed against {'its parent ' * (len(commits) == 1)}{before} in {rounds}."
@@ -155,9 +154,9 @@ def _culprit(title: str, culprit: Culprit, outcome: BisectResult, repository: Gi
             yield from _wrapped(line, "    ")
 
 
-def _first(lines: Sequence[str], of: Sequence[str] = ()) -> list[str]:
-    more = len(of or lines) - _MOST_LISTED
-    return [f"    {line}" for line in [*lines[:_MOST_LISTED], *[f"and {more} more"] * (more > 0)]]
+def _first(lines: Iterable[str], count: int) -> list[str]:
+    more = [f"and {count - _MOST_LISTED} more"] if count > _MOST_LISTED else []
+    return [f"    {line}" for line in (*itertools.islice(lines, _MOST_LISTED), *more)]
 
 
 def _wrapped(text: str, indent: str = "") -> list[str]:

@@ -229,9 +229,8 @@ class _Session:
         earlier = self.state.done
         samples = self._swept(sweep)
         try:
-            sweep.batch = batch = figures.measured(sweep.batch, samples, self.subject)
-            absent = (commit for commit in batch.commits if commit not in batch.values)
-            sweep.lost = {commit: figures.why_silent(samples, self.subject, commit) for commit in absent}
+            ends = () if earlier else self.ends
+            sweep.batch, sweep.lost = figures.measured(sweep.batch, samples, self.subject, ends)
             self._check(sweep, earlier)
         except Failure:
             sweep.status = "void"

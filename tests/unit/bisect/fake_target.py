@@ -33,7 +33,8 @@ def records(journal, position, number, index):
     # What no code explains.
     cost *= 1.3 if commit in os.environ.get("JINXED", "") else 1
     cost *= random.Random(f"{plan.seed} {number} {index}").gauss(1, 0.001)
-    metrics = (Metric("time", "ms", "lower", (40 * cost,)), Metric("rate", "ops/s", "higher", (900 / cost,)))
+    time = 0 if b"takes no time" in code else 40 * cost
+    metrics = (Metric("time", "ms", "lower", (time,)), Metric("rate", "ops/s", "higher", (900 / cost,)))
     for workload in plan.workloads:
         wanted = tuple(each for each in metrics if each.metric in workload.metrics or not workload.closed)
         error = "it crashed" if b"breaks the workload" in code or os.environ.get("CRASH") else ""

@@ -50,8 +50,13 @@ HISTORY = {
     7: "costs 10%",
     9: "",
     10: "",
+    11: "breaks the workload",
+    12: "costs 5%",
+    13: "costs -50%",
+    14: "takes no time",
+    15: "",
+    16: "costs 30%",
 }
-HISTORY |= {11: "breaks the workload", 12: "costs 5%", 13: "costs -50%"}
 
 
 class Bisection:
@@ -169,6 +174,17 @@ def test_a_range_is_named_where_a_commit_gives_no_figure(bisect):
     text = bisect.text(10, 12)
     assert f"among 2 commits of {bisect.commits[10][:12]}..{bisect.commits[12][:12]}" in text
     assert f"{bisect.commits[11][:12]} boots, but its workload does not count: it crashed" in text
+
+
+def test_a_figure_of_0_is_refused_at_an_end_and_passed_over_between_them(bisect):
+    bisect.text(13, 14, status=2)
+    assert f"w/time was 0 on a boot of {bisect.commits[14][:12]}" in bisect.said
+    result = bisect.json(13, 16)
+    assert bisect.named(result["culprits"]) == [[16]]
+    assert result["culprits"][0]["slowdown"] == pytest.approx(1.3, rel=0.005)
+    assert result["passed_over"] == [
+        {"commit": bisect.commits[14], "reason": "boots, but gives 0 for w/time"}
+    ]
 
 
 def test_a_culprit_with_its_parents_code_is_distrusted(bisect, monkeypatch):
