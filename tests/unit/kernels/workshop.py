@@ -72,4 +72,4 @@ class Workshop:
 
 def compiled(capsys):
     """How many files each compile since the last call took."""
-    return [int(count) for count in re.findall(r"(\d+) files compiled", capsys.readouterr().err)]
+    return [int(count) for count in re.findall(r"(\d+) files? compiled", capsys.readouterr().err)]

@@ -22,7 +22,7 @@ def compiling(name: str) -> Iterator[Callable[[str], None]]:
     files = 0
 
     def summary() -> str:
-        return f"{name}: {files} files compiled in {duration(time.monotonic() - started)}"
+        return f"{name}: {files} file{'s' * (files != 1)} compiled in {duration(time.monotonic() - started)}"
 
     def watch(line: str) -> None:
         nonlocal files, said

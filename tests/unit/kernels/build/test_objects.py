@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import time
 
@@ -32,7 +33,7 @@ def test_commits_under_any_names_cost_their_changes_and_are_configured_once(shop
     kernels = shop.obtain(source="git:linux#HEAD", variants=variants)
     said = capsys.readouterr().err
     assert said.count("Configuring") == 1
-    assert [line.split()[1] for line in said.splitlines() if "files compiled" in line] == ["2", "1", "1", "2"]
+    assert re.findall(r": (.*) compiled in", said) == ["2 files", "1 file", "1 file", "2 files"]
     images = {name: kernel.image.read_bytes() for name, kernel in kernels.items()}
 
     # Kernels that are in the cache are not laid out again.
