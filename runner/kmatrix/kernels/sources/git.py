@@ -15,17 +15,27 @@ from kmatrix.host.urls import with_login
 from kmatrix.kernels.sources.contents import SourceFile
 from kmatrix.plan.kernel_spec import Git, KernelSpec
 
-# Reading a user's repository must not refresh its index, and nothing may wait for a password.
+# Reading a user's repository must not refresh its index, and nothing may ask for a password on the terminal.
 # A commit's ID stands for its files in the cache, so `git replace` must not give it others.
 _QUIET = {"GIT_OPTIONAL_LOCKS": "0", "GIT_TERMINAL_PROMPT": "0", "GIT_NO_REPLACE_OBJECTS": "1"}
+# Other variables of git's, such as the GIT_DIR of a hook, would lead it to another repository.
+_OF_THE_USER = ("GIT_SSH", "GIT_SSL_", "GIT_HTTP_", "GIT_PROXY_", "GIT_ASKPASS", "GIT_CONFIG_")
 _NO_SUCH_REF = 2
 # Debian's trees ignore all of their top level.
 _TOP_LEVEL = ("!/*/", "!/Makefile", "!/Kbuild", "!/Kconfig", "!/localversion*")
 
 
+def _environment() -> dict[str, str]:
+    """Nearly all of the user's, as a credential helper may need any variable."""
+    ours = ("GIT_", "LC_", "LANGUAGE")
+    return {
+        k: v for k, v in os.environ.items() if k.startswith(_OF_THE_USER) or not k.startswith(ours)
+    } | _QUIET
+
+
 def ask(folder: Path, *arguments: str | Path) -> str:
     """What git prints there."""
-    return os.fsdecode(process.run(["git", *arguments], cwd=folder, env=_QUIET).stdout).rstrip("\n")
+    return os.fsdecode(process.run(["git", *arguments], cwd=folder, env=_environment()).stdout).rstrip("\n")
 
 
 @dataclass(frozen=True)
@@ -48,7 +58,7 @@ class Commit:
             process.in_memory("".join(f"{state[-1]}\n" for _, state in wanted).encode()) as ids,
             open(f"/proc/self/fd/{ids}", "rb") as feed,
             process.start(
-                command, cwd=self.repository, env=_QUIET, stdin=feed, stderr=subprocess.DEVNULL
+                command, cwd=self.repository, env=_environment(), stdin=feed, stderr=subprocess.DEVNULL
             ) as git,
         ):
             assert git.stdout
@@ -152,7 +162,7 @@ def _fetch(clone: Path, remote: Git) -> str:
     except Failure as failure:
         # The status of a fetch does not tell a missing ref from a dead network.
         probe = ["git", *settings, "ls-remote", "--exit-code", "--", address, ref]
-        if process.run(probe, cwd=clone, env=_QUIET, check=False).returncode == _NO_SUCH_REF:
+        if process.run(probe, cwd=clone, env=_environment(), check=False).returncode == _NO_SUCH_REF:
             hint = f"Name a branch, a tag or all 40 digits of a commit.\n{failure}"
             raise BadInput(f"{url} has no {ref}", hint) from None
         if not commit_named(clone, kept):

@@ -5,6 +5,8 @@ import pytest
 from kmatrix.cli.main import main
 from kmatrix.host import cache
 from kmatrix.host.urls import split_login
+from kmatrix.kernels.sources.git import find_commit
+from kmatrix.plan.kernel_spec import Git
 from kmatrix.plan.load import load_matrix
 from tests.unit.host.servers import PASSWORD, guarded, leaks
 
@@ -45,6 +47,25 @@ def test_a_git_password_serves_the_fetch_and_nothing_else(shop, monkeypatch, cap
     assert PASSWORD not in said + repr(matrix) and leaks(cache.root()) == leaks(home) == []
     without = load_matrix(shop.matrix(source=public))
     assert (matrix.text, matrix.seed) == (without.text, without.seed)
+
+
+def test_git_gets_its_settings_and_a_helpers_token_from_the_environment(shop, monkeypatch):
+    commit = shop.commit()
+    settings = {
+        "GIT_CONFIG_COUNT": "1",
+        "GIT_CONFIG_KEY_0": "credential.helper",
+        "GIT_CONFIG_VALUE_0": "!f() { echo username=me; echo password=$TOKEN; }; f",
+        "TOKEN": PASSWORD,
+        "GIT_SSH_COMMAND": """sh -c 'for last; do :; done; exec sh -c "$last"' """,
+        "GIT_SSH_VARIANT": "ssh",
+        "GIT_DIR": str(shop.folder / "of a hook"),
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    with guarded(shop.folder, monkeypatch, PASSWORD, git_backend) as url:
+        server = url.rpartition("@")[2]
+        for source in (f"http://{server}/linux", f"ssh://{server}{shop.tree}"):
+            assert find_commit(Git(source, "main")).id == commit
 
 
 def test_a_name_for_ssh_is_no_secret(shop):
