@@ -324,6 +324,10 @@ def _toolchain(key: str, table: ToolchainTable, folder: Path) -> Toolchain:
     else:
         llvm = f"{existing_folder(f'{key}.llvm', table.llvm, folder)}/"
     compiler = table.compiler
+    if "/" not in compiler and " " in compiler:
+        hint = f"A program such as ccache goes into {key}.wrapper, and flags into {key}.make.KCFLAGS."
+        raise BadInput(f"{key}.compiler: {shown(compiler)} is more than one program", hint)
+    _check_wrapper(f"{key}.wrapper", table.wrapper)
     return Toolchain(
         compiler=str(existing_file(f"{key}.compiler", compiler, folder)) if "/" in compiler else compiler,
         binutils=existing_folder(f"{key}.binutils", table.binutils, folder) if table.binutils else None,
@@ -331,3 +335,13 @@ def _toolchain(key: str, table: ToolchainTable, folder: Path) -> Toolchain:
         make=tuple(sorted(table.make.items())),
         wrapper=table.wrapper,
     )
+
+
+def _check_wrapper(key: str, wrapper: str) -> None:
+    words = wrapper.split()
+    if words and "/" in words[0] and not os.path.isabs(words[0]):
+        hint = "make runs it from another folder. Give its absolute path, or a name that is on PATH."
+        raise BadInput(f"{key}: {shown(words[0])} is a relative path", hint)
+    if words and re.fullmatch(r"(gcc|clang)(-[\d.]+)?", words[-1]):
+        hint = "kmatrix adds the compiler, which has a key of its own."
+        raise BadInput(f"{key}: leave out {words[-1]}", hint)

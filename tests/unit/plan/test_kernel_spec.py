@@ -35,6 +35,9 @@ def test_sources(tmp_path, text, source):
         ({"source": ".", "patches": ["missing.patch"]}, "does not exist"),
         ({"source": ".", "toolchain": {"make": {"O": "/tmp"}}}, "set by kmatrix"),
         ({"source": ".", "toolchain": {"make": {"CC": "clang"}}}, "key of its own"),
+        ({"source": ".", "toolchain": {"compiler": "ccache gcc"}}, "more than one program"),
+        ({"source": ".", "toolchain": {"wrapper": "ccache gcc-12"}}, "leave out gcc-12"),
+        ({"source": ".", "toolchain": {"wrapper": "./farm"}}, "is a relative path"),
     ],
 )
 def test_refusals(tmp_path, table, message):
