@@ -28,6 +28,7 @@ from kmatrix.plan.kernel_spec import FRAGMENTS, Toolchain
 from kmatrix.plan.model import Build, Matrix
 
 INSECURE = "-insecure"
+_say_once = functools.cache(say)
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,9 @@ class Job:
             say(f"Compiling {self.name} with {kbuild.jobs(toolchain)} jobs (log: {make.log})")
             with progress.compiling(self.name) as watch:
                 make.make(*targets, env=env, watch=watch)
-            if toolchain.wrapper:
-                wrappers.check_result(toolchain.wrapper, folder, make.log, kbuild.signature(toolchain))
+            if wrapper := toolchain.wrapper or kbuild.masquerading(toolchain):
+                wrappers.warn_of_servers(make.log)
+                wrappers.check_compiler(wrapper, folder, kbuild.signature(toolchain))
             yield make
 
 
@@ -147,9 +149,6 @@ def settled(build: Build, tree: Tree, toolchain: Toolchain, wanted: Recipe) -> t
     inputs["recipe"] = cache.recipe(configure.__code__.co_filename, request.__code__.co_filename)
     entry = cache.cached("configs", inputs, make, name=_name(build))
     return Job(build, tree, toolchain, entry / "config"), (entry / "changes").read_text()
-
-
-_say_once = functools.cache(say)
 
 
 def compile_kernel(job: Job) -> Kernel:

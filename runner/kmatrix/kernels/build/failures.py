@@ -9,8 +9,12 @@ from kmatrix.host.errors import Failure
 _TOOLCHAIN = "in the kernel's toolchain table"
 # Only these count as missing from the host. Another name may be a commit's own script, or its typing error.
 _NOT_INSTALLED = (
-    r"(?<![\w/.-])(bc|bison|flex|gcc|lz4c?|xz|zstd|openssl|perl|rsync|cpio|python3?)\W?: "
-    r"((command )?not found|No such file)"
+    r"(?<![\w/.-])(bc|bison|flex|gcc|lz4c?|xz|zstd|openssl|perl|rsync|cpio|python3?"
+    r"|(clang|ld\.lld|llvm-[a-z]+)(-[\d.]+)?)\W?: ((command )?not found|No such file)"
+)
+_TOO_MANY_JOBS = (
+    r"Killed signal|unable to execute command: Killed|Cannot fork|fork: .*Resource temporarily unavailable"
+    r"|Too many open files"
 )
 REMEDIES = {
     r"Unsupported relocation type: R_X86_64_PLT32": (
@@ -53,9 +57,10 @@ REMEDIES = {
     _NOT_INSTALLED: "Install that program.",
     r"[Uu]nmet build dependencies": "Install the packages that are named above.",
     r"No space left on device": "Free some space, for example with `kmatrix cache prune`.",
-    r"Killed signal terminated program": "The host ran out of memory. Set KMATRIX_JOBS to fewer compilers.",
+    _TOO_MANY_JOBS: "The host ran out of memory, processes or files. Set KMATRIX_JOBS to fewer compilers.",
     r"failed to distribute.*fallbacks are disabled": (
-        "distcc could not have a file compiled elsewhere. Check DISTCC_HOSTS and the servers' logs."
+        "No server compiled that file. Check DISTCC_HOSTS and the servers' logs. If the source is at fault,"
+        " a run without DISTCC_FALLBACK=0 shows that."
     ),
     r"all warnings being treated as errors": (
         'A newer compiler has newer warnings. Put "CONFIG_WERROR=n" in kconfig, or set'
@@ -66,7 +71,7 @@ _ERROR = re.compile("|".join([r"\b[Ee]rror:|ERROR|undefined reference|\*\*\*|not
 _STEP = re.compile(r"  [A-Z][A-Z_]+ ")
 _OF_THE_HOST = re.compile(
     r"No space left on device|Disk quota exceeded|Read-only file system|Input/output error"
-    r"|Killed signal|(Killed|Terminated)$|: out of memory|Cannot allocate memory|memory exhausted"
+    rf"|{_TOO_MANY_JOBS}|(Killed|Terminated)$|: out of memory|Cannot allocate memory|memory exhausted"
     rf"|{_NOT_INSTALLED}|(gelf|libelf|openssl/\w+)\.h: No such file"
     r"|failed to distribute.*fallbacks are disabled|ccache: error"
 )
@@ -78,11 +83,14 @@ class DoesNotBuild(Failure):
 
 
 def make_failure(lines: Sequence[str], log: Path, *, killed: bool = False) -> Failure:
+    host = any(_OF_THE_HOST.search(line) for line in lines if not _QUOTED_SOURCE.match(line))
     said = [line[:300] for line in lines if line and not _STEP.match(line)]
+    if not any("fallbacks are disabled" in line for line in said):
+        # distcc got over its own errors, which would crowd out the compiler's.
+        said = [line for line in said if not line.startswith("distcc[")]
     first = next((number for number, line in enumerate(said) if _ERROR.search(line)), len(said) - 12)
     shown = said[max(first - 3, 0) :][:20] or lines[-5:]
     text = "\n".join(lines)
     remedies = [remedy for pattern, remedy in REMEDIES.items() if re.search(pattern, text)]
-    host = any(_OF_THE_HOST.search(line) for line in lines if not _QUOTED_SOURCE.match(line))
     kind = Failure if killed or host else DoesNotBuild
     return kind("\n  ".join(["make failed:", *shown]), "\n".join([*remedies[:1], f"The whole log is {log}"]))

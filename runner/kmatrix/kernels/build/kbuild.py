@@ -96,6 +96,12 @@ def signature(toolchain: Toolchain) -> set[str]:
     return set(re.findall(r'\.ident\s+"(.*)"', code))
 
 
+def masquerading(toolchain: Toolchain) -> str:
+    """The wrapper that the compiler's name leads to, if it does."""
+    name = Path(_find(toolchain, _compiler(toolchain))).resolve().name
+    return name if name in wrappers.MASQUERADING else ""
+
+
 @functools.cache
 def _accepts(toolchain: Toolchain, flag: str) -> bool:
     command = [_find(toolchain, _compiler(toolchain)), "-Werror", flag, "-E", "-xc", os.devnull]
