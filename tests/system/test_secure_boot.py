@@ -11,6 +11,7 @@ from virt.firmware.varstore.edk2 import Edk2VarStore
 
 from kmatrix.initramfs import modules
 from kmatrix.kernels import signing
+from kmatrix.kernels.prebuilt import pe
 from kmatrix.kernels.prebuilt.ready_made import ready_made
 from kmatrix.plan.load import load_matrix
 from kmatrix.results.opening import load_history
@@ -95,7 +96,7 @@ def test_the_stick_leads_through_enrolling_and_each_kind_of_kernel_starts_the_ot
     """One kernel is compiled. The other is Debian's, which demands signatures, without its own."""
     (tmp_path / "stock.toml").write_text(matrix(STOCK))
     stock = ready_made(load_matrix(tmp_path / "stock.toml").launcher)
-    (tmp_path / "vmlinuz").write_bytes(signing.without_signatures(stock.image.read_bytes()))
+    (tmp_path / "vmlinuz").write_bytes(pe.without_signatures(stock.image.read_bytes()))
     shutil.copyfile(stock.config, tmp_path / f"config-{stock.release}")
     for file in modules.needed(stock, ()):
         (bare := tmp_path / "modules" / re.sub(r"\.ko.*", ".ko", file)).parent.mkdir(

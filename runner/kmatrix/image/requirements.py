@@ -1,11 +1,11 @@
 """What a sweep needs of a kernel, held against what the kernel's files show."""
 
-import struct
 from collections.abc import Mapping
 
 from kmatrix.host.errors import BadInput
 from kmatrix.initramfs.modules import available
 from kmatrix.kernels.kernel import Kernel
+from kmatrix.kernels.prebuilt import pe
 from kmatrix.linux.drivers import TABLE, Driver
 
 Config = Mapping[str, str] | None
@@ -70,7 +70,7 @@ def check_can_launch(config: Config, cells: Mapping[str, Kernel | None]) -> None
         raise BadInput("the launcher cannot run a sweep: it lacks CONFIG_KEXEC_FILE", hint)
     if on & {"KEXEC_SIG_FORCE", "KEXEC_VERIFY_SIG"} or (locked and "KEXEC_SIG" in on):
         for name, kernel in cells.items():
-            if not (kernel and _is_signed(kernel)):
+            if not (kernel and pe.signatures(kernel.image.read_bytes())):
                 raise BadInput(
                     f"the launcher starts only signed kernels, and {name} is not signed",
                     f"{hint} For a machine with Secure Boot, --sign KEY CERT does too.",
@@ -81,12 +81,3 @@ def _disk_drivers(config: Mapping[str, str]) -> list[Driver]:
     on = [driver for driver in TABLE if config.get(driver.option) in ("y", "m")]
     has_transport = any(driver.role == "transport" for driver in on)
     return [driver for driver in on if driver.role == "disk" and (driver.bus != "virtio" or has_transport)]
-
-
-def _is_signed(kernel: Kernel) -> bool:
-    """Whether its PE header points to a certificate, which is where kexec looks for one."""
-    with kernel.image.open("rb") as file:
-        head = file.read(4096)
-    (start,) = struct.unpack_from("<I", head, 0x3C)
-    # The fifth data directory of the optional header, which holds an address and a size.
-    return head[start : start + 4] == b"PE\0\0" and any(head[start + 172 : start + 176])

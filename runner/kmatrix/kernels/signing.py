@@ -22,6 +22,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, pkcs7
 
 from kmatrix.host import process, programs
 from kmatrix.host.errors import BadInput
+from kmatrix.kernels.prebuilt import pe
 
 DEBIAN = "Debian Secure Boot CA"
 # The kernel's own build takes a passphrase from this variable.
@@ -160,23 +161,13 @@ def _common_name(name: x509.Name) -> str:
     return str(common[0].value) if common else name.rfc4514_string() or "a nameless certificate"
 
 
-def _table_entry(kernel: bytes) -> int | None:
-    """Where a PE header says where the signatures lie: the fifth data directory of its optional header."""
-    header = int.from_bytes(kernel[0x3C:0x40], "little")
-    is_pe = kernel[:2] == b"MZ" and kernel[header : header + 4] == b"PE\0\0" and len(kernel) > header + 176
-    return header + 168 if is_pe else None
-
-
 def can_be_signed(kernel: bytes) -> bool:
     """Only a kernel with CONFIG_EFI_STUB has a place for a signature."""
-    return _table_entry(kernel) is not None
+    return pe.header(kernel) is not None
 
 
 def _signatures(kernel: bytes) -> bytes:
-    if (entry := _table_entry(kernel)) is None:
-        return b""
-    start, size = struct.unpack_from("<II", kernel, entry)
-    return kernel[start : start + size]
+    return kernel[where] if (where := pe.signatures(kernel)) else b""
 
 
 def _signing_certificate(kernel: bytes) -> x509.Certificate | None:
@@ -209,12 +200,6 @@ def is_signed_by(image: Path, certificate: x509.Certificate) -> bool:
         return not process.run(command, check=False, pass_fds=[held]).returncode
 
 
-def without_signatures(kernel: bytes) -> bytes:
-    if not (signatures := _signatures(kernel)) or (entry := _table_entry(kernel)) is None:
-        return kernel
-    return kernel[:entry] + bytes(8) + kernel[entry + 8 :].removesuffix(signatures)
-
-
 def sign_kernel(image: Path, signed: Path, pair: KeyPair) -> None:
     """Writes `signed`, which may be `image` itself. Any other signature goes, since kexec takes only one."""
     kernel = image.read_bytes()
@@ -226,7 +211,7 @@ def sign_kernel(image: Path, signed: Path, pair: KeyPair) -> None:
     with (
         process.in_memory(private) as key,
         process.in_memory(pair.pem.encode()) as certificate,
-        process.in_memory(without_signatures(kernel)) as bare,
+        process.in_memory(pe.without_signatures(kernel)) as bare,
     ):
         options = [f"--key=/proc/self/fd/{key}", f"--cert=/proc/self/fd/{certificate}", f"--output={signed}"]
         process.run(["sbsign", *options, f"/proc/self/fd/{bare}"], pass_fds=[key, certificate, bare])

@@ -21,7 +21,7 @@ ENOUGH = dict.fromkeys(
 
 
 def kernel(folder, *modules, signed=False):
-    header = bytearray(4096)
+    header = bytearray(b"MZ".ljust(4096, b"\0"))
     struct.pack_into("<I4s168xI", header, 0x3C, 0x40, b"PE\0\0", 1000 * signed)
     (folder / "image").write_bytes(header)
     (folder / "modules.dep").write_text("".join(f"kernel/{name}.ko:\n" for name in modules))

@@ -12,6 +12,7 @@ from kmatrix.host.errors import Failure
 from kmatrix.host.files import remove_tree
 from kmatrix.image import grub
 from kmatrix.kernels import signing
+from kmatrix.kernels.prebuilt import pe
 from kmatrix.kernels.signing import KeyPair
 
 CERTIFICATE = "kmatrix.cer"
@@ -50,7 +51,7 @@ def programs() -> dict[str, Path]:
 def authorities() -> list[x509.Certificate]:
     """Debian's certificates, which shim has built in and hands on to each kernel."""
     program, found = programs()["EFI/BOOT/BOOTX64.EFI"].read_bytes(), []
-    for match in re.finditer(rb"\x30\x82(..)\x30\x82", signing.without_signatures(program), re.DOTALL):
+    for match in re.finditer(rb"\x30\x82(..)\x30\x82", pe.without_signatures(program), re.DOTALL):
         with contextlib.suppress(ValueError):
             der = program[match.start() :][: 4 + int.from_bytes(match[1], "big")]
             found.append(x509.load_der_x509_certificate(der))
