@@ -128,8 +128,7 @@ def test_a_shallow_clone_serves_as_far_as_it_reaches(history, tmp_path):
     assert "--unshallow" in refusal.value.hint
 
 
-def test_a_remote_history_is_fetched_and_then_kept(tmp_path, monkeypatch, capsys):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def test_a_remote_history_is_fetched_and_then_kept(tmp_path, own_cache, capsys):
     (folder := tmp_path / "remote").mkdir()
     ids, remote = History(folder).ids, Git(folder.as_uri(), "HEAD")
     assert ends(remote, "a~1", "HEAD") == (ids["g"], ids["bad"])

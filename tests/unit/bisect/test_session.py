@@ -4,7 +4,6 @@ import hashlib
 import json
 import re
 import shlex
-import signal
 import sys
 from pathlib import Path
 
@@ -117,10 +116,7 @@ def history(tmp_path_factory):
 @pytest.fixture
 def bisect(history, tmp_path, capfd, monkeypatch):
     monkeypatch.setenv("BOOTS", str(tmp_path / "boots"))
-    handlers = {ending: signal.getsignal(ending) for ending in (signal.SIGTERM, signal.SIGHUP)}
-    yield Bisection(*history, tmp_path, capfd)
-    for ending, handler in handlers.items():
-        signal.signal(ending, handler)
+    return Bisection(*history, tmp_path, capfd)
 
 
 def fingerprint(folder):

@@ -4,8 +4,8 @@ from tests.unit.kernels.workshop import Workshop
 
 
 @pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+def own_cache(own_cache):
+    """For every test here."""
 
 
 @pytest.fixture

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
+from kmatrix.formats.text.words import counted
 from kmatrix.host import cache
 from kmatrix.host.console import say
 from kmatrix.host.errors import blame
@@ -82,7 +83,7 @@ class Job:
         ):
             make = Kbuild(tree, folder, toolchain, folder.with_name("build.log"))
             make.log.write_text("")
-            say(f"Compiling {self.name} with {kbuild.jobs(toolchain)} jobs (log: {make.log})")
+            say(f"Compiling {self.name} with {counted(kbuild.jobs(toolchain), 'job')} (log: {make.log})")
             with progress.compiling(self.name) as watch:
                 make.make(*targets, env=env, watch=watch)
             if wrapper := toolchain.wrapper or kbuild.masquerading(toolchain):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from rich.console import Console
 from rich.text import Text
 
+from kmatrix.formats.text.words import counted
 from kmatrix.host.console import duration, say
 
 _COMPILED = re.compile(r"  (CC|AS) ")
@@ -22,7 +23,7 @@ def compiling(name: str) -> Iterator[Callable[[str], None]]:
     files = 0
 
     def summary() -> str:
-        return f"{name}: {files} file{'s' * (files != 1)} compiled in {duration(time.monotonic() - started)}"
+        return f"{name}: {counted(files, 'file')} compiled in {duration(time.monotonic() - started)}"
 
     def watch(line: str) -> None:
         nonlocal files, said
