@@ -166,7 +166,6 @@ def test_a_kernel_has_to_suit_the_arrays(host, release, stored, told):
         ({"etc/tmpfiles.d/a.conf": "D /srv 755 root root -"}, "removed by `D /srv"),
         ({"srv/results/notes.txt": ""}, "holds other files"),
         ({"srv/results": ""}, "is not a folder"),
-        ({"srv/results/journal.bin": "text"}, "not root's alone"),
         ({"var/lib/kmatrix/system/store": ""}, "--cancel"),
         ({"etc/systemd/system/kmatrix-resume.service": ""}, "launch --cancel"),
         ({"var/lib/pacman/db.lck": ""}, "package manager"),
@@ -175,6 +174,12 @@ def test_a_kernel_has_to_suit_the_arrays(host, release, stored, told):
 def test_an_unfit_host_is_refused(host, files, told):
     host.write(files)
     assert told in host.refusal()
+
+
+def test_a_journal_that_others_can_read_is_refused(host):
+    host.write({"srv/results/journal.bin": "text"})
+    (host.results / "journal.bin").chmod(0o644)
+    assert "not root's alone" in host.refusal()
 
 
 def test_the_results_have_to_be_there_at_the_next_boot(host):
