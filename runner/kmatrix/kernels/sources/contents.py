@@ -3,7 +3,7 @@
 import hashlib
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -38,8 +38,8 @@ class SourceFile:
             path.chmod(0o755 if self.mode == EXECUTABLE else 0o644)
 
 
-def read_file(path: Path) -> SourceFile:
-    mode = path.lstat().st_mode
+def read_file(path: Path, *, follow: bool = False) -> SourceFile:
+    mode = path.stat(follow_symlinks=follow).st_mode
     if stat.S_ISLNK(mode):
         return SourceFile(LINK, os.fsencode(os.readlink(path)))
     return SourceFile(EXECUTABLE if mode & stat.S_IXUSR else PLAIN, path.read_bytes())
@@ -69,18 +69,22 @@ class Contents(Protocol):
 
 @dataclass(frozen=True)
 class InFolder:
-    """The cache's `own` files may be linked to. A user's may not, and may change at any moment."""
+    """The cache's `own` files may be linked to. A user's may not, and may change at any moment.
+
+    The links in `followed` stand for the files that they lead to.
+    """
 
     folder: Path
     listed: Mapping[str, str]
     own: bool
+    followed: Collection[str] = ()
 
     def states(self) -> Mapping[str, str]:
         return self.listed
 
     def read(self, names: Iterable[str]) -> Iterator[tuple[str, SourceFile]]:
         for name in filter(self.listed.__contains__, names):
-            file = read_file(self.folder / name)
+            file = read_file(self.folder / name, follow=name in self.followed)
             if not self.own and file.state != self.listed[name]:
                 raise Failure(f"{self.folder / name} changed while it was being copied", "Run this again.")
             yield name, file

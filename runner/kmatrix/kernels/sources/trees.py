@@ -107,9 +107,9 @@ def _unpatched(source: Source, held: contextlib.ExitStack) -> Tree:
             _check_tree(lambda name: (path / name).is_file(), str(path))
             # Builds start from a copy, so that the user can go on editing.
             copy = held.enter_context(cache.workspace("copies", {"name": str(path), "as": "last seen"}))
-            states = {name: read_file(path / name).state for name in git.own_files(path)}
-            seen = InFolder(mirror.update(copy, InFolder(path, states, own=False)), states, own=True)
-            named = {"files": cache.key(states)}
+            users = _as_it_is(path)
+            seen = InFolder(mirror.update(copy, users), users.states(), own=True)
+            named = {"files": cache.key(users.states())}
             return Tree(seen, _family(str(path), seen), named, git.describe(path) | named)
         case DebianPackage(suite, name):
             return _from_debian(debian.archive(suite or debian.DEFAULT_SUITE), name)
@@ -125,6 +125,27 @@ def _unpatched(source: Source, held: contextlib.ExitStack) -> Tree:
             return _from_package(*archives.name_and_version(path), cache.file_digest(path), lambda _: path)
         case Host():
             return _from_host()
+
+
+def _as_it_is(folder: Path) -> InFolder:
+    """Code that is linked in from outside counts as the folder's own, or an edit to it would go unseen.
+
+    Links at the top level are left alone. They lead to things such as build folders and disk images.
+    """
+    names, followed = [], set()
+    for name in git.own_files(folder):
+        path = folder / name
+        if "/" in name and path.is_symlink() and path.exists():
+            target = path.resolve()
+            if not (target.is_relative_to(folder) or folder.is_relative_to(target)):
+                if target.is_dir():
+                    names += [f"{name}/{inner}" for inner in git.own_files(target)]
+                    continue
+                if target.is_file():
+                    followed.add(name)
+        names.append(name)
+    states = {name: read_file(folder / name, follow=name in followed).state for name in names}
+    return InFolder(folder, states, own=False, followed=followed)
 
 
 def _family(home: str, contents: Contents) -> dict[str, str]:

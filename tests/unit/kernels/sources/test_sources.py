@@ -57,6 +57,18 @@ def test_a_cache_inside_the_folder_is_no_part_of_it(shop, monkeypatch):
     assert shop.kernel() == shop.kernel()
 
 
+@pytest.mark.parametrize("link", ["kernel/fork.c", "kernel"])
+def test_an_edit_to_code_that_is_linked_in_from_outside_is_compiled(shop, capsys, link):
+    (shop.tree / ".gitignore").unlink()
+    (shop.tree / "drivers").mkdir()
+    (shop.tree / "drivers/mine").symlink_to((shop.tree / link).rename(shop.folder / "outside"))
+    (shop.tree / link).symlink_to(os.path.relpath(shop.tree / "drivers/mine", (shop.tree / link).parent))
+    first = shop.kernel()
+    shop.edit()
+    assert shop.kernel().image.read_bytes() != first.image.read_bytes()
+    assert compiled(capsys) == [2, 1]
+
+
 def test_an_edit_with_an_old_date_is_compiled(shop, capsys):
     shop.kernel()
     shop.edit()
