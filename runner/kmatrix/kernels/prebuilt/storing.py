@@ -10,7 +10,7 @@ from kmatrix.host import cache, process
 from kmatrix.host.errors import BadInput
 from kmatrix.host.files import remove_tree
 from kmatrix.kernels.kernel import Kernel
-from kmatrix.kernels.prebuilt import archives, installed, shipped_config, unified
+from kmatrix.kernels.prebuilt import archives, installed, pe, shipped_config, unified
 from kmatrix.kernels.prebuilt.bzimage import read_header
 from kmatrix.kernels.prebuilt.shipped_config import MODULE_FOLDERS, Places
 from kmatrix.kernels.stored import NOT_MODULES, index_modules, stored_kernel
@@ -101,7 +101,7 @@ def from_image(image: Path, modules: Path | None, configs: Sequence[Path] = ()) 
 
 
 def _recipe() -> str:
-    return cache.recipe(__file__, shipped_config.__file__, archives.__file__, unified.__file__)
+    return cache.recipe(__file__, shipped_config.__file__, archives.__file__, unified.__file__, pe.__file__)
 
 
 def _store_image(entry: Path, image: Path, places: Places) -> None:

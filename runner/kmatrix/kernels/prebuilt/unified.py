@@ -10,6 +10,7 @@ from pathlib import Path
 from kmatrix.host import process
 from kmatrix.host.errors import BadInput
 from kmatrix.host.files import unpacker
+from kmatrix.kernels.prebuilt import pe
 
 _HEADERS = 0x10000
 _SECTION = struct.Struct("<8sI4xII16x")
@@ -18,16 +19,11 @@ _LZ4, _LONGEST_LZ4_BLOCK = b"\x02\x21\x4c\x18", 9 << 20
 _NOT_PADDING = re.compile(rb"[^\0]")
 
 
-def _pe_header(head: bytes) -> int | None:
-    at = int.from_bytes(head[0x3C:0x40], "little")
-    return at if head[:2] == b"MZ" and head[at : at + 4] == b"PE\0\0" and len(head) >= at + 176 else None
-
-
 def sections(image: Path) -> dict[str, slice]:
     """Where each lies, by name, in the default profile. Empty for any other kind of file."""
     with image.open("rb") as file:
         head = file.read(_HEADERS)
-    if (at := _pe_header(head)) is None:
+    if (at := pe.header(head)) is None:
         return {}
     count, optional = struct.unpack_from("<H12xH", head, at + 6)
     table = head[at + 24 + optional :][: count * _SECTION.size]
@@ -55,9 +51,8 @@ def bzimage(image: Path) -> bytes:
         return image.read_bytes()
     kernel = section(image, ".linux")
     # A signature comes last, and padding after it would make kexec reject it.
-    at = _pe_header(kernel)
-    start, size = (0, 0) if at is None else struct.unpack_from("<II", kernel, at + 168)
-    return kernel[: start + size] if size and not kernel[start + size :].strip(b"\0") else kernel
+    signed = pe.signatures(kernel)
+    return kernel[: signed.stop] if signed and not kernel[signed.stop :].strip(b"\0") else kernel
 
 
 def command_line(image: Path) -> str:
