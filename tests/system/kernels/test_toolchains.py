@@ -1,4 +1,4 @@
-"""The real 6.12 compiled with clang, through ccache and on a distcc server: 30 CPU minutes in all."""
+"""The real 6.12 compiled with clang, through ccache and on a distcc server: 40 CPU minutes in all."""
 
 import re
 import shutil
@@ -83,31 +83,34 @@ def test_clang(tmp_path):
     assert re.search(r"compiler.*clang version", swept(tmp_path, "toolchain.llvm = true"))
 
 
+def compiled_files():
+    return len(re.findall(r"(?m)^  CC ", next(cache.root().glob("objects/*/build.log")).read_text()))
+
+
+def forget_the_kernel():
+    for kind in ("kernels", "objects"):
+        remove_tree(cache.root() / kind)
+
+
 def test_ccache_and_distcc_give_the_plain_kernel(farm):
-    log = next(cache.root().glob("objects/*/build.log")).read_text()
-    compiled = len(re.findall(r"(?m)^  CC ", log))
-    print(f"{compiled} files compiled, {len(farm.served)} of them by the server; ccache: {farm.counts}")
+    print(f"{compiled_files()} files compiled, {len(farm.served)} by the server; ccache: {farm.counts}")
     # The few others are objtool's, or hold an .incbin.
-    assert len(farm.served) > 0.95 * compiled > 500
+    assert len(farm.served) > 0.95 * compiled_files() > 500
     assert farm.image == farm.plain
 
 
-def test_distcc_alone_gives_the_same_objects(farm):
-    with configured(small(farm.folder, 'toolchain.wrapper = "distcc"')) as jobs:
-        (job,) = jobs.values()
-        objects = next(cache.root().glob("objects/*/build.log")).with_name("build")
-        before = {path: path.read_bytes() for path in objects.glob("mm/*.o")}
-        earlier = len(distcc.served(farm.folder / "server.log"))
-        with job.made(["mm/", "kernel/configs.o"], {}):
-            served = {Path(name).stem for name in distcc.served(farm.folder / "server.log")[earlier:]}
-    print(f"{len(before)} objects compared, {len(served)} compiled by the server")
-    assert len(before) > 30 and served >= {path.stem for path in before}
-    assert [path.name for path, content in before.items() if path.read_bytes() != content] == []
+def test_distcc_alone_gives_the_plain_kernel(farm):
+    forget_the_kernel()
+    earlier = len(distcc.served(farm.folder / "server.log"))
+    image = compile_small(farm.folder, 'toolchain.wrapper = "distcc"').image.read_bytes()
+    served = len(distcc.served(farm.folder / "server.log")) - earlier
+    print(f"{compiled_files()} files compiled, {served} by the server")
+    assert served > 0.95 * compiled_files() > 500
+    assert image == farm.plain
 
 
 def test_ccache_alone_hits_from_another_cache_folder(farm, monkeypatch):
-    for kind in ("kernels", "objects"):
-        remove_tree(cache.root() / kind)
+    forget_the_kernel()
     moved = (farm.folder / "first").rename(farm.folder / "another-folder")
     monkeypatch.setenv("XDG_CACHE_HOME", str(moved))
     try:
