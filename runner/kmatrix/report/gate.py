@@ -123,6 +123,9 @@ def _idle(answer: Answer[Pair], results: Results) -> bool:
 def _gaps(results: Results, tested: list[Answer[Pair]]) -> Iterator[GateResult]:
     """What could not have shown a slowdown at all. That stops a job even without `fail_unclear`."""
     samples = results.samples
+    if samples.unread_hosts:
+        reason = f"the results of {counted(samples.unread_hosts, 'host')} cannot be read"
+        yield GateResult("cannot tell", reason, ("To check the others alone, name their folders.",), True)
     done = {(cell, a.measure.cpu, a.measure.metric) for a in tested for cell in a.question.weights}
     skipped = {cell for _, cell in samples.skipped}
     skipped -= {cell for cell in skipped for cpu in results.cpus if (cpu, cell) not in samples.skipped}

@@ -101,6 +101,8 @@ def _remarks(samples: Samples, metrics: Iterable[MetricName]) -> Iterable[str]:
             f"{listed(renamed)}: the same name stood for something else before. If that was in another "
             "sweep, drift can be in a figure that compares the two"
         )
+    if samples.unread_hosts:
+        yield f"the results of {counted(samples.unread_hosts, 'host')} cannot be read, and are left out"
     if samples.remarks:
         yield f"{counted(len(samples.remarks), 'warning')} about the inputs can only be read without --public"
 

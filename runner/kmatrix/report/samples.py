@@ -137,6 +137,7 @@ class Samples:
     differ. `unusable` has the boots on which a metric's values could not be used. With `sequential`,
     intervals and verdicts allow for repeated looks. All boots that count ran on the one `clock`. `compare`
     narrows the pairs of cells. Where metrics were chosen, `chosen_workloads` are those that should have some.
+    `unread_hosts` counts the journals in a fleet's folder that cannot be read.
     """
 
     boots: list[SampledBoot] = field(default_factory=list)
@@ -152,6 +153,7 @@ class Samples:
     clock: Clock = "time"
     compare: Compare | None = None
     chosen_workloads: tuple[str, ...] = ()
+    unread_hosts: int = 0
 
     @property
     def repeated(self) -> str:

@@ -64,7 +64,11 @@ def extend(image: Path, rounds: int) -> Position:
 
 def requeue(image: Path) -> int:
     """Queue again what was set aside, given up or lost to damage. Tells how many boots that is."""
-    _refuse_installed(image, "The same `kmatrix system` command tries again what was set aside or given up.")
+    _refuse_installed(
+        image,
+        "The same `kmatrix system` command tries again what was set aside or given up. "
+        "For boots that were damaged, sweep again into another folder.",
+    )
     with open_image(image, write=True) as journal:
         history = read_history(journal)
         records = [*_take_back(history), Requeued()]

@@ -7,32 +7,28 @@ from pathlib import Path
 
 from kmatrix.formats.journal import BLOCK, END_GAP, Journal, Partition, blocks, is_attempt
 from kmatrix.host.errors import BadInput
-from kmatrix.results.history import History, read_history
-from kmatrix.results.opening import in_use, load_history, open_source
+from kmatrix.results.history import History
+from kmatrix.results.opening import history_at, load_history, open_source
 
 
-def load_histories(paths: Sequence[Path]) -> list[History]:
-    """One for each path. What it has lost is taken from any copy among the others that has it whole."""
-    return [_load(path, [other for other in paths if other != path]) for path in paths]
-
-
-def _load(path: Path, others: Sequence[Path]) -> History:
+def load_mended(path: Path, journals: Sequence[Path]) -> History:
+    """What it has lost is taken from any copy among the `journals` that has it whole."""
     with contextlib.suppress(BadInput):  # a copy may have its plan, and otherwise this fails again below
         history = load_history(path)
-        if not (others and history.damaged):
+        if len(journals) == 1 or not history.damaged:
             return history
     with open_source(path) as descriptor:
-        partition, running = Partition(descriptor), in_use(descriptor)
+        partition = Partition(descriptor)
         with open(os.memfd_create("journal"), "wb") as mended:
             end = end_of(partition)
             mended.writelines(partition.read(at, min(END_GAP, end - at)) for at in range(0, end, END_GAP))
-            for other in others:
+            for other in (other for other in journals if other != path):
                 with open_source(other) as theirs:
                     for offset, record in _lost(partition, Partition(theirs)):
                         mended.seek(offset)
                         mended.write(record.ljust(blocks(len(record)), b"\0"))
             mended.flush()
-            return read_history(Journal(mended.fileno(), thorough=True), in_use=running)
+            return history_at(path, partition, Journal(mended.fileno(), thorough=True))
 
 
 def _lost(partition: Partition, copy: Partition) -> list[tuple[int, bytes]]:

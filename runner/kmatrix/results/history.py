@@ -1,7 +1,8 @@
 """A journal read whole: the plan, and what became of each attempt."""
 
 import collections
-from dataclasses import dataclass, replace
+import shlex
+from dataclasses import dataclass, field, replace
 
 from kmatrix.formats.counting import Clock, clock_of
 from kmatrix.formats.journal import Journal
@@ -103,6 +104,9 @@ class History:
     latest launch, and `last_step` the latest record that a launch or the agent wrote. `review` is the
     agent's latest, and `extended` is whether rounds were added once there were results to look at. A sweep
     is `waiting` if nothing has started it since it was built, or since it was complete.
+
+    `image` is the path of the image or disk that it was read from, and empty for collected results.
+    `of_fleet` is whether those lie in the folder of a fleet, whose hosts keep no image.
     """
 
     position: Position
@@ -115,6 +119,8 @@ class History:
     review: Reviewed | None = None
     extended: bool = False
     waiting: bool = False
+    image: str = field(default="", compare=False)
+    of_fleet: bool = field(default=False, compare=False)
 
     @property
     def plan(self) -> Plan:
@@ -160,13 +166,26 @@ class History:
         """The cells of a split that the machine has no use for. They are no loss."""
         return [self.plan.cells[cell] for cell in self.position.progress.skipped]
 
+    @property
+    def without_image(self) -> str:
+        """How to get more boots where there is no image for `extend` and `requeue`. Otherwise empty."""
+        if not (self.of_fleet or self.plan.installed):
+            return ""
+        swept = "fleet" if self.of_fleet else "system"
+        return f"sweep the {swept} again into another folder, and report on both with --sequential"
+
+    @property
+    def image_argument(self) -> str:
+        return shlex.quote(self.image) if self.image else "IMAGE"
+
     def losses(self) -> list[str]:
         """What is damaged, or was given up."""
         progress, cells = self.position.progress, self.plan.cells
         remarks = [f"a torn or damaged record at byte {at} of the journal was dropped" for at in self.damaged]
         if missing := self.missing:
             boots = words.some([f"{cells[cell].name} in round {number + 1}" for number, cell in missing], 5)
-            remarks.append(f"results are missing for {boots}; `kmatrix requeue` queues them again")
+            remedy = self.without_image or f"`kmatrix requeue {self.image_argument}` queues them again"
+            remarks.append(f"results are missing for {boots}; {remedy}")
         remarks += [f"{cells[cell].name} never finished and was set aside" for cell in progress.set_aside]
         remarks += [
             f"{cells[boot % len(cells)].name} was given up in round {boot // len(cells) + 1}"

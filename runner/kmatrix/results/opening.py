@@ -6,9 +6,10 @@ import itertools
 import os
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
-from kmatrix.formats.journal import BLOCK, END_GAP, Full, Journal, Missing, Unreadable
+from kmatrix.formats.journal import BLOCK, END_GAP, Full, Journal, Missing, Partition, Unreadable
 from kmatrix.host import files
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.results.history import History, read_history
@@ -31,18 +32,21 @@ def open_journal(path: Path, *, write: bool = False) -> Iterator[Journal]:
         yield Journal(descriptor, thorough=True)
 
 
+def _file_of(path: Path) -> Path:
+    if not path.is_dir():
+        return path
+    inside = [path / name for name in (COLLECTED_JOURNAL, "sweep.img") if (path / name).exists()]
+    if not inside:
+        raise BadInput(f"{path} is a folder with no results", "Give an image, or what `collect` wrote.")
+    if len(inside) > 1:
+        raise BadInput(f"{path} holds both an image and a collected journal", "Name one of the two files.")
+    return inside[0]
+
+
 @contextlib.contextmanager
 def open_source(path: Path, *, write: bool = False) -> Iterator[int]:
     """The open file or disk that holds the journal."""
-    if path.is_dir():
-        inside = [path / name for name in (COLLECTED_JOURNAL, "sweep.img") if (path / name).exists()]
-        if not inside:
-            raise BadInput(f"{path} is a folder with no results", "Give an image, or what `collect` wrote.")
-        if len(inside) > 1:
-            raise BadInput(
-                f"{path} holds both an image and a collected journal", "Name one of the two files."
-            )
-        path = inside[0]
+    path = _file_of(path)
     if path.exists() and not (path.is_file() or path.is_block_device()):
         raise NoJournal(f"{path} is neither a file nor a disk")
     try:
@@ -94,7 +98,15 @@ def _bridge_gaps(journal: Journal) -> None:
 
 def load_history(path: Path) -> History:
     with open_journal(path) as journal:
-        return read_history(journal, in_use=in_use(journal.descriptor))
+        return history_at(path, journal, journal)
+
+
+def history_at(path: Path, partition: Partition, journal: Journal) -> History:
+    """`partition` is the one at `path`, and `journal` is that or a mended copy of it."""
+    history, file = read_history(journal, in_use=in_use(partition.descriptor)), _file_of(path)
+    if partition.start:
+        return replace(history, image=str(file))
+    return replace(history, of_fleet=file.absolute().parent.parent.name == FLEET_HOSTS)
 
 
 def in_use(descriptor: int) -> bool:

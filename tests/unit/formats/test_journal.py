@@ -51,7 +51,7 @@ def test_a_damaged_record_is_named_and_costs_only_its_own_boot(whole):
     history = history_of(whole[: ended + 40] + b"!" + whole[ended + 41 :])
     assert history.remarks() == [
         f"a torn or damaged record at byte {ended} of the journal was dropped",
-        "results are missing for k/a in round 1; `kmatrix requeue` queues them again",
+        "results are missing for k/a in round 1; `kmatrix requeue IMAGE` queues them again",
     ]
     assert [recorded.status for recorded in history.recorded_boots] == ["failed"] + ["ok"] * 5
 

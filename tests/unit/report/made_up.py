@@ -119,6 +119,7 @@ def sweep(
             result=Result("syscall", metrics),
             sensors={},
             log="",
+            later_log="",
             ended=Ended("ok"),
         )
         change(boot)
@@ -127,7 +128,7 @@ def sweep(
         records += [
             attempt,
             Arrived(boot.facts, boot.states, log=boot.log),
-            Measured(boot.result, boot.sensors),
+            Measured(boot.result, boot.sensors, log=boot.later_log),
             boot.ended,
         ]
         position = position.after(attempt).after(boot.ended)

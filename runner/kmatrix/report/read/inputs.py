@@ -13,7 +13,8 @@ from kmatrix.report.read.from_journals import from_histories
 from kmatrix.report.read.runs import Runs
 from kmatrix.report.samples import Samples
 from kmatrix.report.wording import listed
-from kmatrix.results.copies import load_histories
+from kmatrix.results.copies import load_mended
+from kmatrix.results.history import History
 from kmatrix.results.opening import COLLECTED_JOURNAL, FLEET_HOSTS, NoJournal, open_source
 
 MOST_CELLS = MOST_HOSTS = 2000
@@ -28,22 +29,14 @@ def load(
 ) -> Samples:
     """`baseline`, `margin` and `sequential` go before those that the inputs ask for. `clock` chooses
     between counts and times, where there are both."""
-    journals, tables = [], []
-    for source in sources(paths):
-        try:
-            with open_source(source) as descriptor:
-                Partition(descriptor)
-            journals.append(source)
-        except NoJournal:
-            if not (source.is_fifo() or source.is_file()):
-                raise
-            tables.append((source, read_csv(source)))
-    histories = load_histories(journals)
-    clocks = {str(source): history.clocks for source, history in zip(journals, histories, strict=True)}
+    histories, tables, unread = _read(paths)
+    clocks = {str(source): history.clocks for source, history in histories.items()}
     clocks |= {str(source): {table.clock} for source, table in tables}
     chosen = one_clock(clocks, clock)
     tables = [(source, table) for source, table in tables if table.clock == chosen]
-    samples = _with_tables(from_histories(histories, chosen), tables)
+    samples = _with_tables(from_histories(list(histories.values()), chosen), tables)
+    samples.unread_hosts = len(unread)
+    samples.remarks += [f"the host {source.name} is left out: {error}" for source, error in unread.items()]
     if others := [name for name, own in clocks.items() if own - {chosen}]:
         samples.remarks.append(f"what did not measure {chosen} is left out of {listed(others)}")
     for count, most, things in (
@@ -60,6 +53,36 @@ def load(
         sequential = samples.sequential or any(table.sequential for _, table in tables)
     samples.sequential = sequential
     return samples
+
+
+def _read(
+    paths: Sequence[Path],
+) -> tuple[dict[Path, History], list[tuple[Path, Samples]], dict[Path, BadInput]]:
+    """The journals, the CSVs, and the hosts of a fleet whose journals are ruined, which cost no other's."""
+    hosts = {host for path in paths for host in _hosts_in(path)}.difference(paths)
+    journals, tables, histories, unread = [], [], {}, {}
+    for source in sources(paths):
+        try:
+            with open_source(source) as descriptor:
+                Partition(descriptor)
+            journals.append(source)
+        except BadInput as error:
+            if source in hosts:
+                unread[source] = error
+            elif isinstance(error, NoJournal) and (source.is_fifo() or source.is_file()):
+                tables.append((source, read_csv(source)))
+            else:
+                raise
+    for source in journals:
+        try:
+            histories[source] = load_mended(source, journals)
+        except BadInput as error:
+            if source not in hosts:
+                raise
+            unread[source] = error
+    if unread and not histories:
+        raise next(iter(unread.values()))
+    return histories, tables, unread
 
 
 def sources(paths: Sequence[Path]) -> list[Path]:

@@ -23,14 +23,15 @@ def losses(samples: Samples, everything: bool, logs: bool) -> Iterator[Block]:
             )
         for part in boot.recorded.measured:
             if part.result.error:
+                # The text shows only the end, where the kernel's log would push out the workload's words.
                 problem = f"{part.result.workload} failed: {part.result.error}"
-                found.setdefault((boot.cell, problem), []).append((boot, part.result.output + part.log))
+                found.setdefault((boot.cell, problem), []).append((boot, part.log + part.result.output))
     several = len({boot.host for boot in samples.boots}) > 1
     shown = list(found.items())[: None if everything else _LOSSES_SHOWN]
     for (cell, problem), cases in shown:
-        when = listed(f"{boot.round} on {boot.host}" if several else boot.round for boot, _ in cases)
+        rounds = dict.fromkeys(f"{b.round} on {b.host}" if several else b.round for b, _ in cases)
         times = f" ({len(cases)} times)" if len(cases) > 1 else ""
-        caption = f"{cell}, round {when}{times}, {problem}"
+        caption = f"{cell}, round{'s' * (len(rounds) > 1)} {listed(rounds)}{times}, {problem}"
         log = next((log.strip() for _, log in reversed(cases) if log.strip()), "")
         if log and (logs or cases[0][0].status != "unverified"):
             yield Log(caption, log if logs else "\n".join(log.splitlines()[-_SHORT_LOG:]))

@@ -156,3 +156,39 @@ def test_a_kernel_that_reports_no_vulnerabilities_is_not_called_safe(path):
     text = words(sweep(path, change=facts("on", vulnerabilities={})), "--all")
     assert text.count("left vulnerable unknown, since this kernel does not say") == 1
     assert "left vulnerable nothing" not in text
+
+
+def test_a_failed_workloads_last_words_are_not_pushed_out_by_the_kernels(path):
+    def change(boot):
+        boot.result = replace(boot.result, error="it failed", output="no such database\n")
+        boot.later_log = "[ 1.0] loop0: detected capacity change\n" * 9
+
+    assert "rounds 1 and 2 (2 times), syscall failed" in words(sweep(path, change=change, rounds=2))
+    assert "capacity change | no such database" in words(path)
+
+
+def zeroed(data):
+    return bytes(len(data))
+
+
+def without_plan(data):
+    return data[:40] + b"!" + data[41:]
+
+
+@pytest.mark.parametrize("ruin", [zeroed, without_plan, lambda data: b""])
+def test_a_ruined_journal_in_a_fleet_costs_only_its_own_host(tmp_path, ruin):
+    a, b, c = folders = [tmp_path / "hosts" / host for host in "abc"]
+    for seed, folder in enumerate(folders):
+        folder.mkdir(parents=True)
+        sweep(folder / "journal.bin", host=folder.name, seed=seed)
+    # A host with a damaged record looks for a copy of it among the others.
+    (a / "journal.bin").write_bytes((a / "journal.bin").read_bytes().replace(b"getppid", b"getppi!", 1))
+    (b / "journal.bin").write_bytes(ruin((b / "journal.bin").read_bytes()))
+    found = report(tmp_path)
+    assert found["comparisons"] == report(a, c)["comparisons"]
+    assert warned(found, "the host b is left out", "journal.bin")
+    assert warned(report(tmp_path, "--public"), "1 host cannot be read")
+    assert [run(*inputs, "--fail-above=50").status for inputs in ([tmp_path], [a, c], folders)] == [1, 0, 2]
+    for folder in (a, c):
+        (folder / "journal.bin").unlink()
+    assert run(tmp_path).status == 2

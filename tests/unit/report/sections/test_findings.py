@@ -141,8 +141,3 @@ def test_every_proven_cost_is_among_the_findings(path):
 
     sweep(path, [cell(name, **place) for name, place in places.items()], costs, axes=places, rounds=3)
     assert "A smaller effect is also proven for v." in words(path)
-
-
-def test_an_installed_system_is_not_told_to_extend_an_image(tmp_path):
-    path = sweep(tmp_path / "journal.bin", rounds=1, planned=lambda plan: replace(plan, installed=True))
-    assert "sweep the system again" in words(path) and "extend" not in words(path)

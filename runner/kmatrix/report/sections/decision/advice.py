@@ -10,6 +10,7 @@ from kmatrix.report.answers import Answer, Results
 from kmatrix.report.questions import Pair
 from kmatrix.report.sections import figures
 from kmatrix.report.wording import counted, listed
+from kmatrix.results.history import History
 
 _ROUNDS_WORTH_ADDING = 100
 
@@ -47,9 +48,15 @@ def advice(answers: Sequence[Answer[Pair]], results: Results) -> str:
         text = f"Run {counted(int(rounds), 'more round')} to learn how much the figures vary"
     else:
         text = f"About {counted(int(rounds), 'more round')} would settle {share}"
-    if samples.histories and all(history.plan.installed for history in samples.histories):
-        return f"{text}: sweep the system again into another folder, and report on both with --sequential."
-    return f"{text}: kmatrix extend IMAGE --rounds {rounds}" if samples.histories else f"{text}."
+    return f"{text}: {_how(samples.histories, int(rounds))}" if samples.histories else f"{text}."
+
+
+def _how(histories: Sequence[History], rounds: int) -> str:
+    if again := next(filter(None, (history.without_image for history in histories)), ""):
+        return f"{again}."
+    if histories[1:]:
+        return f"kmatrix extend IMAGE --rounds {rounds}, for each image."
+    return f"kmatrix extend {histories[0].image_argument} --rounds {rounds}"
 
 
 def _awaited(results: Results) -> list[Answer[object]]:
