@@ -71,6 +71,7 @@ def test_counts_without_any_noise_give_a_narrow_interval(path, flags, rounds):
     low, high = slowed["interval"]
     assert found["measure"] == "instructions" and low < 410.17 / 350.17 < high < low + 0.001
     assert only(found["comparisons"], metric="fork")["verdict"] == "same"
+    assert "last digit" not in str(found["warnings"])
     assert "takes 17% more instructions (350 to 410 instructions)" in found["findings"][1]
     assert run(path, *flags, "--fail-above=5").status == 1
     assert run(path, *flags, "--fail-above=20", "--fail-unclear").status == 0

@@ -4,28 +4,28 @@ A boot's samples are divided by the work that it did. Each part of a workload th
 metric does in the workload's mean, and all time is a fraction of the baseline's busy CPU time.
 """
 
-import functools
-from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
-from kmatrix.formats.records import Profiled
 from kmatrix.formats.stacks import CPU_CLOCK, IDLE, USER, Stack, unfold
 from kmatrix.report.answers import Results
 from kmatrix.report.measures import BootIndex
+from kmatrix.report.profiles.boots import BUSY, KERNEL, ProfiledBoot, fault, plain
 from kmatrix.report.samples import CellName, Samples, first_name
+from kmatrix.stats.estimates import Estimate
 from kmatrix.stats.least_squares import Floats
 from kmatrix.stats.method import FIXED_ROUNDS, SEQUENTIAL
 from kmatrix.stats.verdicts import FALSE_DISCOVERY_RATE, Margins
 
 MOST_SYMBOLS = 300
-_KERNEL, _BUSY = "[kernel]", "[busy]"
-_SUMS = (_BUSY, _KERNEL, USER)
+_SUMS = (BUSY, KERNEL, USER)
 _NORMAL_95 = 1.96
+# Two passes disagree if their changes lie this far apart, both in points and as a part of the larger.
+_GROSS_POINTS, _GROSS_PART = 0.05, 1 / 3
 
 
 class Shift(NamedTuple):
@@ -38,39 +38,14 @@ class Shift(NamedTuple):
     clear: bool
 
 
-class ProfiledBoot(NamedTuple):
-    """`number` is its place among the samples' boots. A `timed` one was sampled by the time of day."""
-
-    number: int
-    record: Profiled
-    timed: bool
-
-    def samples(self, part: str) -> Counter[str]:
-        return _own_samples(self.record.stacks).get(part, Counter())
-
-    def period(self, part: str) -> float:
-        """A timer skips the samples that it is late for, as on a busy host, so those that it did take share
-        the time that passed. Counted instructions and cycles are skipped by no busy CPU."""
-        taken = self.samples(part)[_BUSY] + self.samples(part)[IDLE]
-        return self._nanoseconds(part) / taken if self.timed and taken else self.record.period
-
-    def each_sample(self, part: str) -> float:
-        """The time that one stands for, in a unit of that part's work."""
-        return self.period(part) / self.record.work[part]
-
-    def idle(self, part: str) -> float:
-        return max(0.0, 1 - self.samples(part)[_BUSY] * self.period(part) / self._nanoseconds(part))
-
-    def _nanoseconds(self, part: str) -> float:
-        return self.record.seconds[part] * 1e9 * self.record.cpus
-
-
 @dataclass(frozen=True, eq=False)
 class Profile:
     """`symbols` are the kernel's, largest growth first. With `user` they make up `busy`.
 
     `elapsed` is the change in the time by the clock. `idle` is the part of that in which a CPU had nothing
     to do, for the baseline and the cell, or None with an event that is no time. `by` is as in `Profiled`.
+    `timed` is what the timed pass of the same boots gives for `elapsed`, if it measured the same work.
+    With `disagrees`, the two lie far apart, and further than the differences between boots explain.
     `weights` turn the time of each part that counts into a fraction of the baseline's.
     """
 
@@ -85,6 +60,8 @@ class Profile:
     kernel: Shift
     user: Shift
     elapsed: float
+    timed: float | None
+    disagrees: bool
     idle: tuple[float, float] | None
     boots: Sequence[ProfiledBoot]
     baseline_boots: Sequence[ProfiledBoot]
@@ -104,35 +81,6 @@ class Profile:
                     )
                     times[stack] = times.get(stack, 0) + count * each[part]
         return times
-
-
-def plain(symbol: str) -> str:
-    """Without what the compiler adds to a copy or a part of a function, such as .isra.0 or .cold."""
-    return symbol.partition(".")[0] or symbol
-
-
-@functools.lru_cache(maxsize=4096)
-def _own_samples(stacks: str) -> dict[str, Counter[str]]:
-    """By part and by the function that ran. Raises ValueError."""
-    parts: dict[str, Counter[str]] = {}
-    for stack, count in unfold(stacks).items():
-        name = plain(stack[-1])
-        sums = () if name == IDLE else (_BUSY,) if name == USER else (_BUSY, _KERNEL)
-        parts.setdefault(stack[0], Counter()).update(dict.fromkeys((name, *sums), count))
-    return parts
-
-
-def fault(record: Profiled) -> str:
-    """Why it cannot be used. Empty if it can."""
-    if record.error:
-        return record.error
-    amounts = (record.period, record.cpus, *record.work.values(), *record.seconds.values())
-    try:
-        _own_samples(record.stacks)
-    except ValueError:
-        return "its record is damaged"
-    sound = record.work.keys() == record.seconds.keys() and all(1e-30 < each < 1e30 for each in amounts)
-    return "" if sound else "its record is damaged"
 
 
 def profiles(results: Results) -> Iterator[Profile]:
@@ -191,6 +139,13 @@ def compare(
     largest = [c for c in np.argsort(-np.abs(signs @ times), kind="stable").tolist() if c not in totals]
     symbols = sorted(shifts(largest[:MOST_SYMBOLS], len(largest)), key=lambda s: (-s.change, s.symbol))
     busy, kernel, user = shifts(totals, len(totals))
+    profiled = _relative(ProfiledBoot.profiled_cost, boots, others, weights)
+    elapsed, timed, disagrees = _tidy(float(signs @ profiled)), None, False
+    if all(boot.timed_cost(part) for boot in boots for part in weights):
+        unprofiled = _relative(ProfiledBoot.timed_cost, boots, others, weights)
+        gaps = index.table(numbers, profiled - unprofiled, np.zeros(len(boots)), trim=False)
+        timed = _tidy(float(signs @ unprofiled))
+        disagrees = _disagree(elapsed, timed, method.contrast(gaps, codes))
     return Profile(
         cell=cell,
         baseline=baseline,
@@ -202,7 +157,9 @@ def compare(
         busy=busy,
         kernel=kernel,
         user=user,
-        elapsed=_tidy(fmean(_seconds(own, part) / _seconds(others, part) for part in weights) - 1),
+        elapsed=elapsed,
+        timed=timed,
+        disagrees=disagrees,
         idle=(_idle(others, weights), _idle(own, weights)) if first.record.event == CPU_CLOCK else None,
         boots=own,
         baseline_boots=others,
@@ -227,8 +184,12 @@ def _alike(
             for record in boot.recorded.profiles:
                 if record.workload == first_name(workload) and not fault(record):
                     sides = kinds.setdefault((boot.cpu, record.event, record.by), [[] for _ in cells])
-                    timed = record.event == CPU_CLOCK and samples.clock == "time"
-                    sides[cells.index(boot.cell)].append(ProfiledBoot(number, record, timed))
+                    results = (part.result for part in boot.recorded.measured)
+                    metrics = [
+                        m for r in results if first_name(r.workload) == record.workload for m in r.metrics
+                    ]
+                    by_timer = record.event == CPU_CLOCK and samples.clock == "time"
+                    sides[cells.index(boot.cell)].append(ProfiledBoot(number, record, metrics, by_timer))
                     break
     return max(filter(all, kinds.values()), key=lambda sides: min(map(len, sides)), default=None)
 
@@ -241,8 +202,21 @@ def _parts(
     return [p for p in shared if p in metrics] or [p for p in shared if p not in controls] or shared
 
 
-def _seconds(boots: Sequence[ProfiledBoot], part: str) -> float:
-    return fmean(boot.record.seconds[part] / boot.record.work[part] for boot in boots)
+def _relative(
+    cost: Callable[[ProfiledBoot, str], float],
+    boots: Sequence[ProfiledBoot],
+    baseline: Sequence[ProfiledBoot],
+    parts: Collection[str],
+) -> Floats:
+    """Each boot's cost as a multiple of the baseline's mean, with every part weighing the same."""
+    means = {part: fmean(cost(boot, part) for boot in baseline) for part in parts}
+    return np.array([fmean(cost(boot, part) / mean for part, mean in means.items()) for boot in boots])
+
+
+def _disagree(elapsed: float, timed: float, gap: Estimate) -> bool:
+    """A gap that may be noise shows in the functions' own intervals, unless there are none."""
+    gross = abs(elapsed - timed) > max(_GROSS_POINTS, _GROSS_PART * max(abs(elapsed), abs(timed)))
+    return gross and (gap.excludes_zero or not gap.freedom)
 
 
 def _idle(boots: Sequence[ProfiledBoot], parts: Collection[str]) -> float:
@@ -250,7 +224,7 @@ def _idle(boots: Sequence[ProfiledBoot], parts: Collection[str]) -> float:
 
 
 def _weights(parts: Sequence[str], baseline: Sequence[ProfiledBoot]) -> dict[str, float]:
-    means = {p: fmean(b.samples(p)[_BUSY] * b.each_sample(p) for b in baseline) for p in parts}
+    means = {p: fmean(b.samples(p)[BUSY] * b.each_sample(p) for b in baseline) for p in parts}
     means = {part: mean for part, mean in means.items() if mean}
     return {part: 1 / mean / len(means) for part, mean in means.items()}
 
@@ -266,5 +240,5 @@ def _times(boots: Sequence[ProfiledBoot], weights: Mapping[str, float]) -> tuple
             for name, count in (item for item in boot.samples(part).items() if item[0] != IDLE):
                 times[row, columns[name]] += count * each
                 # A timer samples evenly, so chance moves samples between functions and leaves their sum.
-                variances[row, columns[name]] += (1 if name == _BUSY else count) * each**2
+                variances[row, columns[name]] += (1 if name == BUSY else count) * each**2
     return names, times, variances

@@ -6,12 +6,13 @@ from collections.abc import Iterator, Sequence
 from kmatrix.formats.stacks import CYCLES, SAID
 from kmatrix.formats.workloads import WALL
 from kmatrix.report.answers import Results
-from kmatrix.report.profiles.compare import Profile, Shift, fault, profiles
+from kmatrix.report.profiles.boots import fault
+from kmatrix.report.profiles.compare import Profile, Shift, profiles
 from kmatrix.report.profiles.symbols import meaning
 from kmatrix.report.public import PublicSamples
 from kmatrix.report.samples import SampledBoot, Samples, first_name
 from kmatrix.report.sections.document import Block, Grid, GridRow, Paragraph
-from kmatrix.report.wording import counted, listed, named_boots, span
+from kmatrix.report.wording import counted, listed, named_boots, percent, span
 
 TITLE = "Where the time went"
 # Of profiles and of rows in each: by default, on a page, and with --all.
@@ -86,9 +87,7 @@ def _largest(profile: Profile, most: int) -> list[Shift]:
 
 
 def share(fraction: float) -> str:
-    size = abs(100 * fraction)
-    places = 2 if size < 0.995 else 1 if size < 19.95 else 0
-    return f"{round(100 * fraction, places) + 0.0:+,.{places}f}%"
+    return percent(1 + fraction)
 
 
 def _verdict(shift: Shift) -> str:
@@ -115,10 +114,11 @@ def _legend(profile: Profile, most: int) -> list[str]:
 
 def _totals(profile: Profile) -> str:
     kernel, user, elapsed = map(share, (profile.kernel.change, profile.user.change, profile.elapsed))
-    text = f"In all: kernel {kernel}, user space {user}, elapsed time {elapsed}."
-    if not profile.idle or abs(profile.idle[1] - profile.idle[0]) < 0.03:
-        return text
-    return f"{text} The CPUs were idle for {profile.idle[1]:.0%} of that, against {profile.idle[0]:.0%}."
+    text = f"In all: kernel {kernel}, user space {user}, elapsed time {elapsed}"
+    text += "." if profile.timed is None else f" ({share(profile.timed)} in the timed pass)."
+    if profile.idle and abs(profile.idle[1] - profile.idle[0]) >= 0.03:
+        text += f" The CPUs were idle for {profile.idle[1]:.0%} of that, against {profile.idle[0]:.0%}."
+    return text + " The two passes disagree, so do not trust the size of these figures." * profile.disagrees
 
 
 def _time(samples: Samples) -> str:
@@ -151,6 +151,18 @@ def blind_spot(profile: Profile) -> str:
             "kernel's entry and exit: its time goes to what runs next, or to user space."
         )
     return f"{cause} Inlined code counts for its caller, and a slower cache or TLB for whoever meets it."
+
+
+def disagreements(results: Results) -> Iterator[str]:
+    if told := [
+        f"{share(one.elapsed)} against {share(one.timed)} for {one.workload} of {one.cell}"
+        for one in compared(results)
+        if one.disagrees and one.timed is not None
+    ]:
+        yield (
+            f"the profiled pass disagrees with the timed pass of the same boots: {listed(told, 2)}. "
+            "The timed figures stand, but the functions' figures do not add up to them"
+        )
 
 
 def failures(samples: Samples) -> list[str]:
@@ -207,6 +219,8 @@ def entry(profile: Profile) -> dict[str, object]:
         "in_kernel": size(profile.kernel),
         "in_user_space": size(profile.user),
         "elapsed": profile.elapsed,
+        "timed": profile.timed,
+        "disagrees": profile.disagrees,
         "idle": profile.idle and profile.idle[1],
         "baseline_idle": profile.idle and profile.idle[0],
         "unseen": blind_spot(profile),

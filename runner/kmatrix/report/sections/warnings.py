@@ -7,7 +7,7 @@ from kmatrix.formats.text import units
 from kmatrix.report.answers import Results, grouped
 from kmatrix.report.measures import resolution
 from kmatrix.report.narrowing import with_partners
-from kmatrix.report.profiles.show import failures
+from kmatrix.report.profiles.show import disagreements, failures
 from kmatrix.report.public import BUSY_UNITS, DOUBTFUL_NOTES
 from kmatrix.report.samples import SampledBoot, Samples
 from kmatrix.report.sections import figures
@@ -33,6 +33,7 @@ def warnings(results: Results) -> list[str]:
         *_workloads(samples),
         *_notes(samples),
         *failures(samples),
+        *disagreements(results),
         *_busy_units(samples),
     ]
     found += [*_statistics(results), *_values(results), *_control_cells(results), *_control_metrics(results)]
@@ -172,6 +173,8 @@ def _values(results: Results) -> Iterator[str]:
         a.measure.metric
         for a in results.judged
         if a.verdict != "same" and a.estimate.freedom and a.estimate.rounding > a.estimate.noise_width
+        # Counted instructions hardly vary, and nobody needs their interval narrower still.
+        if not a.found or a.estimate.rounding > results.analysis.margin / 10
     )
     if steps := [
         f"{metric} (steps of {f'{step:g} {units.plain(metric.unit)}'.strip()})"

@@ -2,16 +2,17 @@
 
 import math
 import textwrap
-from collections.abc import Callable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
 import numpy as np
-from matplotlib import colormaps, ticker
+from matplotlib import ticker
 from matplotlib.axes import Axes
-from matplotlib.colors import to_hex
+from matplotlib.colors import to_hex, to_rgb
 from matplotlib.figure import Figure
 from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
+from matplotlib.patheffects import withStroke
 from matplotlib.textpath import text_to_path
 
 from kmatrix.host.console import printable
@@ -23,22 +24,35 @@ _WIDTH = 4.6
 _LINE, _SLOT = 0.19, 0.12
 # Okabe and Ito's palette, which people with the common kinds of colour blindness can tell apart.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000", "#8c6d31")
-_GREY = "#8a9099"
+GREY = "#8a9099"
+_PALEST = 0.55
 _LONGEST_LABEL, _LONGEST_LINE = 54, 60
 # An interval may run off the plot beyond this factor, so that it does not squeeze the others.
 _FURTHEST = 10
 _MOST_VECTOR_POINTS = 500
 _MOST_LABELLED_BARS = 64
 _CLEAR = {"facecolor": "white", "linewidth": 0, "pad": 0.5}
+# So that an interval shows on a dark bar.
+_OUTLINED = [withStroke(linewidth=1.5, foreground="white")]
+
+T = TypeVar("T")
+
+
+class Entry(NamedTuple):
+    """Of a legend."""
+
+    name: str
+    colour: str
+
 
 # By series, then by row.
-Series = dict[str, dict[str, Answer[object]]]
+Series = dict[Entry, dict[str, Answer[object]]]
 
 
 class Trace(NamedTuple):
     """One cell's boots in one metric: the value of each, its place in the sweep, and all their samples."""
 
-    name: str
+    entry: Entry
     values: Floats
     places: Floats
     samples: Floats
@@ -50,10 +64,15 @@ def _label(name: str) -> str:
     return text if len(text) <= _LONGEST_LABEL else f"{text[:half]}...{text[-half:]}"
 
 
-def _colours(count: int) -> Sequence[str]:
-    if count <= len(COLOURS):
-        return COLOURS[:count]
-    return [to_hex(colour) for colour in colormaps["turbo"](np.linspace(0.05, 0.95, count))]
+def palette(things: Sequence[T]) -> dict[T, str]:
+    """Once the colours are used up they come again, each time paler, so neighbours differ in hue."""
+    repeats, found = max(1, (len(things) - 1) // len(COLOURS)), {}
+    for place, thing in enumerate(things):
+        repeat, hue = divmod(place, len(COLOURS))
+        white = _PALEST * repeat / repeats
+        red, green, blue = (part + (1 - part) * white for part in to_rgb(COLOURS[hue]))
+        found[thing] = to_hex((red, green, blue))
+    return found
 
 
 def _inches(labels: Iterable[str]) -> float:
@@ -62,20 +81,18 @@ def _inches(labels: Iterable[str]) -> float:
     return max(measure(_label(label), font, ismath=False)[0] for label in labels) / 72
 
 
-def _figure(
-    height: float, left: float, legend: Sequence[str], colours: Sequence[str], lines_below: int = 1
-) -> Figure:
+def _figure(height: float, left: float, legend: Sequence[Entry] = (), lines_below: int = 1) -> Figure:
     """`height` and `left` are the inches for the axes and beside them. Fixed margins draw faster."""
-    columns = max(1, int(_WIDTH / (_inches(legend) + 0.5))) if legend else 1
+    columns = max(1, int(_WIDTH / (_inches(name for name, _ in legend) + 0.5))) if legend else 1
     top, bottom = 0.25 + _LINE * math.ceil(len(legend) / columns), 0.35 + 0.15 * lines_below
     figure = Figure((_WIDTH, top + height + bottom))
     total = figure.get_figheight()
     figure.subplots_adjust((left + 0.2) / _WIDTH, bottom / total, 0.96, 1 - top / total)
     if legend:
-        marks = [Line2D([], [], color=colour, marker="s", linestyle="") for colour in colours]
+        marks = [Line2D([], [], color=colour, marker="s", linestyle="") for _, colour in legend]
         box = figure.legend(marks, ["-"] * len(marks), loc="upper left", ncols=columns, frameon=False)
         # Set afterwards, since a legend drops labels that start with an underscore.
-        for text, name in zip(box.get_texts(), legend, strict=True):
+        for text, (name, _) in zip(box.get_texts(), legend, strict=True):
             text.set_text(_label(name))
     return figure
 
@@ -116,13 +133,12 @@ def _scale(axes: Axes, which: str, low: float, high: float, suffix: str = "", ti
     axis.grid(color="#dde1e6", linewidth=0.6)
 
 
-def _frame(series: Series, below: str, *baseline: str) -> tuple[Figure, Axes, list[str]]:
+def _frame(series: Series, below: str, *baseline: Entry) -> tuple[Figure, Axes, list[str]]:
     rows = list(dict.fromkeys(row for answers in series.values() for row in answers))
-    names, colours = [*baseline, *series], [*[_GREY] * len(baseline), *_colours(len(series))]
-    lines = textwrap.wrap(below, _LONGEST_LINE)
-    figure = _figure(len(rows) * _row_height(len(names)), 0, names, colours, len(lines))
+    legend, lines = [*baseline, *series], textwrap.wrap(below, _LONGEST_LINE)
+    figure = _figure(len(rows) * _row_height(len(legend)), 0, legend, len(lines))
     axes = figure.subplots()
-    _rows(axes, rows, len(names))
+    _rows(axes, rows, len(legend))
     axes.set_xlabel("\n".join(lines))
     axes.axvline(100, color="#30343a", linewidth=0.9)
     return figure, axes, rows
@@ -142,7 +158,7 @@ def forest(series: Series, margin: float, baseline: str) -> Figure:
     below = "right is better, a line is the 95% interval, hollow is unclear"
     figure, axes, rows = _frame(series, f"performance, where 100% is {_label(baseline)}; {below}")
     axes.axvspan(100 / (1 + margin), 100 / (1 - margin), color="#dde1e6", linewidth=0)
-    for slot, (answers, colour) in enumerate(zip(series.values(), _colours(len(series)), strict=True)):
+    for slot, ((_, colour), answers) in enumerate(series.items()):
         ys = [_place(rows.index(row), slot, len(series)) for row in answers]
         lows, highs = zip(*map(_ends, answers.values()), strict=True)
         axes.hlines(ys, lows, highs, colors=[colour], linewidth=1.4)
@@ -158,18 +174,18 @@ def forest(series: Series, margin: float, baseline: str) -> Figure:
     return figure
 
 
-def bars(series: Series, baseline: str, in_words: Callable[[Answer[object]], str]) -> Figure:
-    below = f"performance, where 100% is {_label(baseline)}; a bigger bar is better"
+def bars(series: Series, baseline: Entry, in_words: Callable[[Answer[object]], str]) -> Figure:
+    below = f"performance, where 100% is {_label(baseline.name)}; a bigger bar is better"
     figure, axes, rows = _frame(series, below, baseline)
     labelled = len(rows) * len(series) <= _MOST_LABELLED_BARS
     slots = len(series) + 1
-    axes.barh([_place(row, 0, slots) for row in range(len(rows))], 100, _SLOT, color=_GREY)
+    axes.barh([_place(row, 0, slots) for row in range(len(rows))], 100, _SLOT, color=baseline.colour)
     longest = max(100, *(_performance(answer) for each in series.values() for answer in each.values()))
-    for slot, (answers, colour) in enumerate(zip(series.values(), _colours(len(series)), strict=True), 1):
+    for slot, ((_, colour), answers) in enumerate(series.items(), 1):
         ys = [_place(rows.index(row), slot, slots) for row in answers]
         axes.barh(ys, [_performance(answer) for answer in answers.values()], _SLOT, color=colour)
         lows, highs = zip(*map(_ends, answers.values()), strict=True)
-        axes.hlines(ys, lows, highs, colors="#30343a", linewidth=0.7)
+        axes.hlines(ys, lows, highs, colors="#30343a", linewidth=0.7, path_effects=_OUTLINED)
         for y, high, answer in zip(ys, highs, answers.values(), strict=True) if labelled else ():
             place = min(max(high, 100), 1.1 * longest) + 0.02 * longest
             axes.text(
@@ -183,16 +199,16 @@ def bars(series: Series, baseline: str, in_words: Callable[[Answer[object]], str
 def boots(traces: Sequence[Trace], unit: str, order: str) -> Figure:
     """Each boot's value, the distribution of all samples, and the values in the order of the sweep."""
     top, gap, bottom = _row_height(1) * len(traces), 0.75, 1.0
-    figure = _figure(top + gap + bottom, 0.35, (), ())
+    figure = _figure(top + gap + bottom, 0.35)
     grid = figure.add_gridspec(2, 2, height_ratios=[top, bottom], hspace=2 * gap / (top + bottom), wspace=0.2)
     points, spread, sweep = (figure.add_subplot(place) for place in (grid[0, 0], grid[0, 1], grid[1, :]))
     values = np.concatenate([trace.values for trace in traces])
     every = np.concatenate([trace.samples for trace in traces])
     spaced = np.geomspace if every.min() else np.linspace
     edges = spaced(every.min() * 0.9999, every.max() * 1.0001 or 1, 81)
-    for row, (trace, colour) in enumerate(zip(traces, _colours(len(traces)), strict=True)):
-        many = len(values) > _MOST_VECTOR_POINTS
-        middle = _place(row, 0, 1)
+    many = len(values) > _MOST_VECTOR_POINTS
+    for row, trace in enumerate(traces):
+        middle, colour = _place(row, 0, 1), trace.entry.colour
         ys = middle + np.linspace(-0.06, 0.08, len(trace.values) + 2)[1:-1]
         points.plot(trace.values, ys, "o", color=colour, markersize=4, alpha=0.8, rasterized=many)
         counts = np.histogram(trace.samples, edges)[0]
@@ -202,7 +218,7 @@ def boots(traces: Sequence[Trace], unit: str, order: str) -> Figure:
         relative = trace.values / mean if mean else np.ones(len(trace.values))
         sweep.plot(trace.places, relative, "o", color=colour, markersize=4, alpha=0.8, rasterized=many)
     _rows(spread, [""] * len(traces), 1)
-    _rows(points, [trace.name for trace in traces], 1)
+    _rows(points, [trace.entry.name for trace in traces], 1)
     _scale(points, "x", values.min(), values.max(), ticks=2)
     _scale(spread, "x", every.min(), every.max(), ticks=2)
     _scale(sweep, "y", 1, 1, "x")
@@ -217,11 +233,11 @@ def boots(traces: Sequence[Trace], unit: str, order: str) -> Figure:
     return figure
 
 
-def epochs(series: dict[str, list[Floats]], unit: str) -> Figure:
+def epochs(series: Mapping[Entry, list[Floats]], unit: str) -> Figure:
     """A thin line for each boot."""
-    figure = _figure(2.2, 0.7, list(series), _colours(len(series)))
+    figure = _figure(2.2, 0.7, list(series))
     axes = figure.subplots()
-    for lines, colour in zip(series.values(), _colours(len(series)), strict=True):
+    for (_, colour), lines in series.items():
         for line in lines:
             axes.plot(np.arange(1, len(line) + 1), line, color=colour, linewidth=0.9, alpha=0.7)
     _scale(axes, "y", 1, 1)

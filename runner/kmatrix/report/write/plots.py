@@ -5,7 +5,7 @@ import io
 import re
 import warnings
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -121,11 +121,12 @@ def plots(results: Results, everything: bool) -> Iterator[Plot]:
     names = {(measure.cpu, str(measure)) for measure in measures}
     ratios = {measure for measure in results.measures if (measure.cpu, str(measure)) in names}
     yield from _costs(results, ratios)
-    cells = _cells(results, everything)
-    yield from _comparisons(results, ratios, cells)
+    shown = _cells(results, everything)
+    colours = charts.palette([cell for cell in results.cells if cell in shown])
+    yield from _comparisons(results, ratios, colours)
     for measure in measures:
         if measure.metric:
-            yield from _metric(results, measure, measure.metric, cells)
+            yield from _metric(results, measure, measure.metric, colours)
 
 
 def _pages(series: charts.Series) -> Iterator[charts.Series]:
@@ -139,13 +140,13 @@ def _row(measure: Measure, results: Results) -> str:
 
 
 def _costs(results: Results, measures: set[Measure]) -> Iterator[Plot]:
+    answers = [a for a in results.costs if a.measure in measures and a.question.kind != "interaction"]
+    colours = charts.palette(list(dict.fromkeys(cost_name(answer.question) for answer in answers)))
     figures: dict[str, charts.Series] = {}
-    for answer in results.costs:
-        if answer.measure in measures and answer.question.kind != "interaction":
-            series = figures.setdefault(
-                f"Kernel {answer.question.kernel}{results.on_cpu(answer.measure)}", {}
-            )
-            series.setdefault(cost_name(answer.question), {})[_row(answer.measure, results)] = answer
+    for answer in answers:
+        name = cost_name(answer.question)
+        series = figures.setdefault(f"Kernel {answer.question.kernel}{results.on_cpu(answer.measure)}", {})
+        series.setdefault(charts.Entry(name, colours[name]), {})[_row(answer.measure, results)] = answer
     for title, series in figures.items():
         yield from (
             Plot("costs", title, charts.forest(page, results.analysis.margin, "without it"))
@@ -153,18 +154,24 @@ def _costs(results: Results, measures: set[Measure]) -> Iterator[Plot]:
         )
 
 
-def _comparisons(results: Results, measures: set[Measure], cells: set[CellName]) -> Iterator[Plot]:
-    figures: dict[tuple[str, str], charts.Series] = {}
+def _comparisons(results: Results, measures: set[Measure], colours: Mapping[CellName, str]) -> Iterator[Plot]:
+    figures: dict[tuple[str, charts.Entry], charts.Series] = {}
     for answer in results.pairs:
         pair, cpu = answer.question, results.on_cpu(answer.measure)
-        if answer.measure not in measures or not cells.issuperset(pair.weights):
+        if answer.measure not in measures or not pair.weights.keys() <= colours.keys():
             continue
         if pair.same_kernel:
-            key, name = (f"Against {pair.baseline}{cpu}", pair.baseline.variant), pair.cell.variant
+            key = f"Against {pair.baseline}{cpu}", charts.Entry(pair.baseline.variant, colours[pair.baseline])
+            name = pair.cell.variant
         else:
-            key = f"Against the kernel {pair.baseline.kernel}{cpu}", pair.baseline.kernel
+            # This baseline stands for any cell of that kernel, and so has the colour of none.
+            key = (
+                f"Against the kernel {pair.baseline.kernel}{cpu}",
+                charts.Entry(pair.baseline.kernel, charts.GREY),
+            )
             name = str(pair.cell if pair.cell.variant == pair.baseline.variant else pair)
-        figures.setdefault(key, {}).setdefault(name, {})[_row(answer.measure, results)] = answer
+        rows = figures.setdefault(key, {}).setdefault(charts.Entry(name, colours[pair.cell]), {})
+        rows[_row(answer.measure, results)] = answer
 
     def in_words(answer: Answer[object]) -> str:
         told = change(answer, results)
@@ -172,7 +179,7 @@ def _comparisons(results: Results, measures: set[Measure], cells: set[CellName])
 
     for (title, baseline), series in figures.items():
         for page in _pages(series):
-            yield Plot("forest", title, charts.forest(page, results.analysis.margin, baseline))
+            yield Plot("forest", title, charts.forest(page, results.analysis.margin, baseline.name))
             yield Plot("bars", title, charts.bars(page, baseline, in_words))
 
 
@@ -185,22 +192,25 @@ def _places(results: Results, boots: Sequence[int]) -> tuple[Floats, str]:
     return np.array([float(boot.round) for boot in chosen]), "round"
 
 
-def _metric(results: Results, measure: Measure, metric: MetricName, shown: set[CellName]) -> Iterator[Plot]:
+def _metric(
+    results: Results, measure: Measure, metric: MetricName, colours: Mapping[CellName, str]
+) -> Iterator[Plot]:
     samples, readings = results.samples, results.samples.readings[metric]
     places, order = _places(results, measure.boots.tolist())
     title, unit = (
         f"{metric}{results.on_cpu(measure)}",
         f"{units.plain(metric.unit)} ({metric.better} is better)".strip(),
     )
-    cells = [(cell, rows) for cell, rows in measure.table.rows.items() if samples.cells[cell] in shown]
+    cells = [(cell, rows) for cell, rows in measure.table.rows.items() if samples.cells[cell] in colours]
     for start in range(0, len(cells), _CELLS_A_PLOT):
         traces, lines = [], {}
         for cell, rows in cells[start : start + _CELLS_A_PLOT]:
-            name, boots = str(samples.cells[cell]), measure.boots[rows]
+            entry = charts.Entry(str(samples.cells[cell]), colours[samples.cells[cell]])
+            boots = measure.boots[rows]
             own = readings.values[np.isin(readings.boots, boots)]
-            traces.append(charts.Trace(name, measure.values[rows], places[rows], own))
+            traces.append(charts.Trace(entry, measure.values[rows], places[rows], own))
             recorded_boots = (samples.boots[boot].recorded for boot in boots[:_MOST_LINES_A_CELL])
-            lines[name] = [
+            lines[entry] = [
                 converted(np.array(taken.series), taken.unit, metric.unit)
                 for recorded in filter(None, recorded_boots)
                 for part in recorded.measured

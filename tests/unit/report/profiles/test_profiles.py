@@ -1,3 +1,4 @@
+import itertools
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -147,6 +148,53 @@ def test_samples_that_a_late_timer_skipped_change_nothing(tmp_path):
 
     (profile,) = report(profiled(tmp_path / "journal.bin", change=late))["profiles"]
     assert profile["busy"]["interval"] == pytest.approx([0.1, 0.1], abs=0.001)
+
+
+def test_passes_that_agree_stand_side_by_side(journal):
+    found = report(journal)
+    assert (found["profiles"][0]["timed"], found["warnings"]) == (pytest.approx(0.1, abs=0.002), [])
+    assert "elapsed time +10.0% (+10.0% in the timed pass)" in words(journal)
+
+
+def slowed(factors, by=("@work",)):
+    """A `change` by which the profiled passes with PTI do less work, each by the next of the `factors`."""
+    factors = itertools.cycle(factors)
+
+    def change(record, number):
+        factor = next(factors) if any("audit.cold" in stack for stack in unfold(record.stacks)) else 1
+        return replace(record, by=by, work={part: work / factor for part, work in record.work.items()})
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("factors", "rounds", "disagrees"),
+    [
+        ([2], 1, True),
+        ([1.9, 2.1], 4, True),
+        ([0.9], 4, True),
+        # Sure, and too small to matter.
+        ([1.03], 4, False),
+        # Large, and as unsure as the functions' own intervals say.
+        ([0.7, 3], 4, False),
+    ],
+)
+def test_a_profiled_pass_that_costs_much_more_or_less_than_the_timed_one(
+    tmp_path, factors, rounds, disagrees
+):
+    path = profiled(tmp_path / "journal.bin", change=slowed(factors), rounds=rounds)
+    found = report(path)
+    assert found["profiles"][0]["disagrees"] == warned(found, "disagrees", "syscall of 6.1/on") == disagrees
+    assert ("do not trust the size" in words(path)) == disagrees
+
+
+@pytest.mark.parametrize(
+    ("by", "timed"), [(("getppid",), 0.2), (("getppid", "loop"), 1.2**0.5 - 1), (("wall",), None)]
+)
+def test_the_timed_pass_is_held_against_it_only_where_it_measured_the_same_work(tmp_path, by, timed):
+    found = report(profiled(tmp_path / "journal.bin", change=slowed([2], by), rounds=3))
+    assert found["profiles"][0]["timed"] == (timed and pytest.approx(timed, abs=0.005))
+    assert warned(found, "disagrees") == bool(timed)
 
 
 def test_one_round_gives_no_interval(tmp_path):

@@ -9,9 +9,13 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
+from matplotlib.colors import to_hex
 
 from kmatrix.formats.records import Ended
 from kmatrix.host import programs
+from kmatrix.report.analysis import analyse
+from kmatrix.report.read.inputs import load
+from kmatrix.report.write import plots
 from tests.unit.report.made_up import cell, factorial, run, sweep
 
 HOSTILE = [
@@ -80,6 +84,36 @@ def test_names_stay_text_in_html_and_plots(hostile, tmp_path):
     assert [file.suffix for file in files] == [".png", ".svg"] * 3
     assert files[0].read_bytes().startswith(b"\x89PNG")
     assert set(SPELT) <= set(ElementTree.parse(files[1]).getroot().itertext())
+
+
+def colours_drawn(plot):
+    """By the name in the legend, or beside the row."""
+    axes, figure = plot.figure.axes[0], plot.figure
+    if plot.kind == "boots":
+        names, marks = filter(None, (t.get_text() for t in figure.texts)), axes.lines
+        return dict(zip(names, (to_hex(mark.get_color()) for mark in marks), strict=True))
+    if plot.kind == "bars":
+        colours = [bars[0].get_facecolor() for bars in axes.containers]
+    elif plot.kind == "forest":
+        colours = [points.get_edgecolor()[0] for points in axes.collections[1::2]]
+    (legend,) = figure.legends
+    assert list(map(to_hex, colours)) == [to_hex(mark.get_color()) for mark in legend.get_lines()]
+    return dict(zip((text.get_text() for text in legend.get_texts()), map(to_hex, colours), strict=True))
+
+
+@pytest.mark.parametrize("count", [3, 10])
+def test_a_cell_has_a_colour_of_its_own_in_every_plot(tmp_path, count):
+    def costs(cell):
+        return {"m": 100} | ({} if cell.variant == "v1" else {"lacking": 100})
+
+    cells = [cell(f"v{number}") for number in range(count)] + [cell("v2", "6.12")]
+    results = analyse(load([sweep(tmp_path / "journal.bin", cells, costs, rounds=2)]))
+    with plots.drawing():
+        drawn = {item for plot in plots.plots(results, False) for item in colours_drawn(plot).items()}
+    by_cell = {
+        (name.partition(" ")[0].removeprefix("6.1/"), colour) for name, colour in drawn if name != "6.1"
+    }
+    assert len(by_cell) == len({colour for _, colour in by_cell}) == len(cells)
 
 
 # Runs inside the page once the browser has laid it out.
