@@ -4,7 +4,6 @@ import contextlib
 import fcntl
 import itertools
 import os
-import struct
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -12,13 +11,13 @@ from pathlib import Path
 from kmatrix.formats.journal import BLOCK, END_GAP, Full, Journal, Missing, Partition, Unreadable
 from kmatrix.host import files
 from kmatrix.host.errors import BadInput, Failure
+from kmatrix.linux import libc
 from kmatrix.results.history import History, read_history
 
 COLLECTED_JOURNAL = "journal.bin"
 # In the folder of a fleet, this holds a collected folder for each host.
 FLEET_HOSTS = "hosts"
 MAKE_ROOM = "`kmatrix extend` makes room, if the disk has any."
-_LOCK = struct.Struct("hhqqi4x")  # struct flock: type, whence, start, length, process
 
 
 class NoJournal(BadInput):
@@ -111,10 +110,9 @@ def history_at(path: Path, partition: Partition, journal: Journal) -> History:
 
 def in_use(descriptor: int) -> bool:
     """`kmatrix qemu` locks the whole image, and any QEMU some bytes of it."""
-    query = _LOCK.pack(fcntl.F_WRLCK, os.SEEK_SET, 0, 0, 0)
     try:
         fcntl.flock(descriptor, fcntl.LOCK_SH | fcntl.LOCK_NB)
         fcntl.flock(descriptor, fcntl.LOCK_UN)
-        return bool(_LOCK.unpack(fcntl.fcntl(descriptor, fcntl.F_OFD_GETLK, query))[0] != fcntl.F_UNLCK)
+        return libc.is_locked(descriptor, fcntl.F_WRLCK)
     except OSError as error:
         return isinstance(error, BlockingIOError)
