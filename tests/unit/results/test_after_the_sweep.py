@@ -59,7 +59,7 @@ def test_an_image_that_cannot_grow_is_named_and_left_as_it_was(machine, capsys):
 
 
 def test_extend_refuses_past_the_limit(machine, capsys):
-    assert run("extend", machine.path, "--rounds", 10**9) == 2
+    assert run("extend", machine.path, "--rounds", 10**6) == 2
     assert "100000 boots at most" in capsys.readouterr().err
 
 
