@@ -8,9 +8,10 @@ from dataclasses import dataclass, field
 from kmatrix.bisect.evidence import CommitPair, Difference
 from kmatrix.bisect.repository import GitHistory, short
 from kmatrix.bisect.search import PATIENCE, Conclusion, Culprit
+from kmatrix.formats.text.words import counted
 from kmatrix.report.profiles import show
 from kmatrix.report.profiles.compare import Profile
-from kmatrix.report.wording import counted, figure, percent
+from kmatrix.report.wording import figure, percent
 from kmatrix.stats.estimates import ratio
 
 _MOST_LISTED = 12

@@ -7,7 +7,8 @@ from kmatrix.bisect.outcome import change
 from kmatrix.bisect.repository import short
 from kmatrix.bisect.search import NextBatch
 from kmatrix.bisect.state import StoredSweep
-from kmatrix.report.wording import counted, listed
+from kmatrix.formats.text.words import counted
+from kmatrix.report.wording import listed
 
 
 def announcement(name: str, step: NextBatch, builds: int, boots: int) -> str:

@@ -15,6 +15,7 @@ from kmatrix.bisect.progress import announcement, comparisons
 from kmatrix.bisect.repository import GitHistory, short
 from kmatrix.bisect.search import FEWEST_ROUNDS, Conclusion, Rules, next_step, silent
 from kmatrix.bisect.state import BisectState, CommitBuild, StoredSweep, opened
+from kmatrix.formats.text.words import counted
 from kmatrix.host import files
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, Failure
@@ -32,7 +33,7 @@ from kmatrix.report.profiles import show
 from kmatrix.report.profiles.compare import Profile, compare
 from kmatrix.report.read.from_journals import from_histories
 from kmatrix.report.samples import Samples
-from kmatrix.report.wording import counted, listed
+from kmatrix.report.wording import listed
 from kmatrix.results import amend
 from kmatrix.results.collect import collect
 from kmatrix.results.opening import load_history, open_journal
