@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from kmatrix.formats.text.words import counted
 from kmatrix.report.answers import Answer, GateResult, Results
 from kmatrix.report.narrowing import with_partners
 from kmatrix.report.questions import Pair
 from kmatrix.report.sections.figures import effect
-from kmatrix.report.wording import counted, listed, named_boots, percent
+from kmatrix.report.wording import listed, named_boots, percent
 from kmatrix.stats.estimates import ratio
 from kmatrix.stats.sequential import FEWEST_ROUNDS
 

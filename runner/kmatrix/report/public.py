@@ -14,12 +14,13 @@ from typing import Any, Literal, TypeVar, get_origin, get_type_hints
 from kmatrix.formats.mitigations import ALL, AUTO, Rule, State
 from kmatrix.formats.plan import Analysis, BootFiles, Cell, KernelInfo, Plan
 from kmatrix.formats.records import LAUNCHER, Attempt, Ended, Facts, Measured, Progress, Started
+from kmatrix.formats.text.words import counted
 from kmatrix.formats.workloads import Metric, Result, Workload
 from kmatrix.mitigations import cmdline, evidence, options
 from kmatrix.mitigations.table import rules
 from kmatrix.plan.table import load_table
 from kmatrix.report.samples import CellName, MetricName, SampledBoot, Samples, first_name
-from kmatrix.report.wording import counted, listed
+from kmatrix.report.wording import listed
 from kmatrix.results.history import History, RecordedBoot
 
 T = TypeVar("T")

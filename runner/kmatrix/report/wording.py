@@ -36,10 +36,6 @@ def with_mode(name: str, mode: str) -> str:
     return f"{name} ({mode})" if mode not in ("", "on") else name
 
 
-def counted(count: int, thing: str) -> str:
-    return f"{count} {thing}{'' if count == 1 else 's'}"
-
-
 def listed(things: Iterable[object], most: int = 4) -> str:
     names = list(dict.fromkeys(map(str, things)))
     if len(names) > most + 1:

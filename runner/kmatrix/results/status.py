@@ -46,7 +46,7 @@ def rows(history: History) -> list[tuple[str, str]]:
         time = f"the time is {unknown}" if seconds is None else f"about {words.duration(seconds)}"
         label = "now" if history.running and position.pending else "next"
         lines += [
-            ("left", f"{most}{_boots(position.remaining)}, {time}"),
+            ("left", f"{most}{words.counted(position.remaining, 'boot')}, {time}"),
             (label, f"{history.plan.cells[boot[1]].name}, in round {boot[0] + 1} of {most}{progress.rounds}"),
         ]
     if found["settled"] or found["unsettled"]:
@@ -59,12 +59,8 @@ def rows(history: History) -> list[tuple[str, str]]:
     return lines + [("warning", secrets.masker(history.plan)(loss)) for loss in history.losses()]
 
 
-def _boots(count: int) -> str:
-    return "1 boot" if count == 1 else f"{count} boots"
-
-
 def _done(history: History) -> str:
-    position, text = history.position, _boots(history.position.finished)
+    position, text = history.position, words.counted(history.position.finished, "boot")
     finished = [recorded for recorded in history.recorded_boots if recorded.status != "failed"]
     if position.finished and not history.counts_instructions:
         text += f" in {words.duration(position.seconds_used)}"

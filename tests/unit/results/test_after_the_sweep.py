@@ -15,10 +15,7 @@ from kmatrix.results.opening import load_history, open_journal
 from kmatrix.targets.stick.write import check_unswept
 from tests.unit.fake_machine import FakeMachine, die, every_boot, finished, make_plan
 
-
-@pytest.fixture(autouse=True)
-def own_cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+pytestmark = pytest.mark.usefixtures("own_cache")
 
 
 @pytest.fixture

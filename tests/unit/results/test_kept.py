@@ -13,6 +13,8 @@ from kmatrix.results.amend import extend
 from kmatrix.results.collect import collect
 from tests.unit.fake_machine import FakeMachine, die, every_boot, finished, make_plan
 
+pytestmark = pytest.mark.usefixtures("own_cache")
+
 WORKLOAD = Workload("w", 1, keep=("*",), keep_size=400_000, profile=True)
 
 
@@ -32,12 +34,6 @@ class Keeping(FakeMachine):
         self.fault("profile")
         self.clock += 5000
         return Profiled(workload.name, stacks=fold({("", "a", "b"): 3}, 1000))
-
-
-@pytest.fixture(autouse=True)
-def quick_and_private(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-    monkeypatch.setattr(os, "fdatasync", lambda descriptor: None)
 
 
 def test_profiles_follow_all_timed_passes_and_count_towards_the_time_used(tmp_path):

@@ -20,9 +20,7 @@ TWO_CELLS = f'{STOCK}\n[variants.a]\ncmdline = "a=1"\n[variants.b]\ncmdline = "b
 
 
 @pytest.fixture
-def run(capsys, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
-
+def run(capsys, own_cache):
     def output(*arguments, status=0):
         capsys.readouterr()
         assert main(list(map(str, arguments))) == status

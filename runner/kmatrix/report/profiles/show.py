@@ -4,6 +4,7 @@ import functools
 from collections.abc import Iterator, Sequence
 
 from kmatrix.formats.stacks import CYCLES, SAID
+from kmatrix.formats.text.words import counted
 from kmatrix.formats.workloads import WALL
 from kmatrix.report.answers import Results
 from kmatrix.report.profiles.boots import fault
@@ -12,7 +13,7 @@ from kmatrix.report.profiles.symbols import meaning
 from kmatrix.report.public import PublicSamples
 from kmatrix.report.samples import SampledBoot, Samples, first_name
 from kmatrix.report.sections.document import Block, Grid, GridRow, Paragraph
-from kmatrix.report.wording import counted, listed, named_boots, percent, span
+from kmatrix.report.wording import listed, named_boots, percent, span
 
 TITLE = "Where the time went"
 # Of profiles and of rows in each: by default, on a page, and with --all.

@@ -8,6 +8,7 @@ import numpy as np
 
 from kmatrix.formats.comparisons import is_default_control, matching
 from kmatrix.formats.counting import Clock
+from kmatrix.formats.text.words import counted
 from kmatrix.formats.workloads import Result
 from kmatrix.report.read.clocks import on_clock, one_clock
 from kmatrix.report.read.masking import Mask
@@ -24,7 +25,7 @@ from kmatrix.report.samples import (
     together,
     usable,
 )
-from kmatrix.report.wording import counted, named_boots
+from kmatrix.report.wording import named_boots
 from kmatrix.results.history import History, RecordedBoot
 
 

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
+from kmatrix.formats.text.words import counted
 from kmatrix.host.errors import BadInput
 from kmatrix.report.samples import (
     CellName,
@@ -23,7 +24,7 @@ from kmatrix.report.samples import (
     first_name,
     together,
 )
-from kmatrix.report.wording import counted, span
+from kmatrix.report.wording import span
 from kmatrix.stats.least_squares import Integers
 
 # Values with fewer digits than this in all can be equal by chance.

@@ -10,9 +10,9 @@ from typing import TextIO
 
 import numpy as np
 
+from kmatrix.formats.text.words import counted
 from kmatrix.formats.workloads import Better
 from kmatrix.host.errors import BadInput
-from kmatrix.report.wording import counted
 from kmatrix.stats.least_squares import Floats
 
 COLUMNS = ("host", "round", "kernel", "variant", "workload", "metric", "unit", "better", "value")

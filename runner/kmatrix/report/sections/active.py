@@ -2,9 +2,10 @@
 
 from collections.abc import Callable, Iterator
 
+from kmatrix.formats.text.words import counted
 from kmatrix.report.samples import Samples, active
 from kmatrix.report.sections.document import Block, Grid, GridRow, Log, facts
-from kmatrix.report.wording import counted, distinct
+from kmatrix.report.wording import distinct
 from kmatrix.results.history import RecordedBoot
 
 _NONE = {

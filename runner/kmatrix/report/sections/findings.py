@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple, TypeVar
 
+from kmatrix.formats.text.words import counted
 from kmatrix.report.analysis import decides
 from kmatrix.report.answers import Answer, Results, grouped
 from kmatrix.report.measures import Measure
@@ -15,7 +16,7 @@ from kmatrix.report.sections import counts, figures, sweeps
 from kmatrix.report.sections.decision.advice import advice
 from kmatrix.report.sections.decision.exposure import Exposure, Exposures
 from kmatrix.report.sections.not_counted import never_counted
-from kmatrix.report.wording import counted, listed, percent
+from kmatrix.report.wording import listed, percent
 
 Q = TypeVar("Q")
 

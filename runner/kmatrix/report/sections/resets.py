@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from kmatrix.formats.records import LAUNCHER
+from kmatrix.formats.text.words import counted
 from kmatrix.report.sections.document import Block, Bullets, Paragraph
-from kmatrix.report.wording import counted
 from kmatrix.results.history import History
 
 _UNPLANNED = "a boot was lost, or the machine was started again"

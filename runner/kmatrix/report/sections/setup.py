@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from kmatrix.formats.text.words import size
+from kmatrix.formats.text.words import counted, size
 from kmatrix.report.public import PublicSamples
 from kmatrix.report.samples import CellName, Samples
 from kmatrix.report.sections import resets
 from kmatrix.report.sections.document import Block, Log, facts
-from kmatrix.report.wording import assignments, counted, distinct, figure, listed
+from kmatrix.report.wording import assignments, distinct, figure, listed
 from kmatrix.results.history import RecordedBoot
 
 

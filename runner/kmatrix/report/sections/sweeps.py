@@ -6,10 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from datetime import UTC, datetime
 
 from kmatrix.formats.plan import Plan
+from kmatrix.formats.text.words import counted
 from kmatrix.mitigations.evidence import describe
 from kmatrix.report.public import PublicSamples
 from kmatrix.report.samples import Samples, first_name
-from kmatrix.report.wording import assignments, counted, distinct, listed
+from kmatrix.report.wording import assignments, distinct, listed
 from kmatrix.results.history import RecordedBoot
 
 Boots = Sequence[RecordedBoot]

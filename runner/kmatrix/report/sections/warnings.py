@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 from kmatrix.formats.comparisons import is_default_control
 from kmatrix.formats.text import units
+from kmatrix.formats.text.words import counted
 from kmatrix.report.answers import Results, grouped
 from kmatrix.report.measures import resolution
 from kmatrix.report.narrowing import with_partners
@@ -13,7 +14,7 @@ from kmatrix.report.samples import SampledBoot, Samples
 from kmatrix.report.sections import figures
 from kmatrix.report.sections.other_causes import other_causes
 from kmatrix.report.sections.parts import overlaps
-from kmatrix.report.wording import counted, listed, named_boots
+from kmatrix.report.wording import listed, named_boots
 from kmatrix.stats import verdicts
 from kmatrix.stats.estimates import Estimator, ratio
 

@@ -63,12 +63,11 @@ def test_a_secret_that_tells_two_variants_apart_stays_hidden(tmp_path):
     assert "on#2" in shown and "hush" not in shown
 
 
-def test_a_password_printed_bare_is_in_no_collected_log_and_no_complaint(tmp_path, monkeypatch):
+def test_a_password_printed_bare_is_in_no_collected_log_and_no_complaint(tmp_path, own_cache):
     def change(boot):
         boot.log = "Command line: " + boot.cell.boot.cmdline
         boot.result = replace(boot.result, error="no login with hush-1", output="+ redis-cli -a hush-1")
 
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     cells = [replace(c, boot=replace(c.boot, cmdline='"rd.iscsi.password=a hush-2" ro')) for c in ON_AND_OFF]
     planned = with_workload(parameters={"password": "hush-1"})
     history = collect(sweep(tmp_path / "j", cells, change=change, planned=planned), tmp_path / "out")

@@ -5,11 +5,12 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
+from kmatrix.formats.text.words import counted
 from kmatrix.report.analysis import decides
 from kmatrix.report.answers import Answer, Results
 from kmatrix.report.questions import Pair
 from kmatrix.report.sections import figures
-from kmatrix.report.wording import counted, listed
+from kmatrix.report.wording import listed
 from kmatrix.results.history import History
 
 _ROUNDS_WORTH_ADDING = 100
