@@ -1,6 +1,5 @@
 """A repository of a matrix's compiled cells: which packages it is to hold, and which of them are due."""
 
-import os
 import re
 from collections.abc import Collection
 from pathlib import Path
@@ -36,7 +35,7 @@ def publish(
     _check(matrix, trim=bool(modules))
     repository = Repository(folder, key)
     with (
-        cache.locked(cache.root() / "repositories" / cache.key({"path": os.path.realpath(folder)})),
+        cache.locked(cache.root() / "repositories" / cache.key({"path": str(folder.resolve())})),
         source_trees(build.kernel for build in matrix.builds) as trees,
     ):
         cells: dict[str, MatrixCell] = {}
