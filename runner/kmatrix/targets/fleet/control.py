@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
+from kmatrix.formats.text.words import counted
 from kmatrix.host.console import confirm, say, warn
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.targets.fleet import hosts
@@ -75,6 +76,7 @@ class Controller:
         self._source, options = source, self._options
         self._check_same(source)
         self._first_look()
+        # It may have found hosts that the playbook has started by itself.
         self._check_same(source)
         self._folder.remember(source=source.digest)
         asks = not (options.confirmed or options.dry_run)
@@ -120,7 +122,7 @@ class Controller:
             first = waiting[0].name if goes_first else ""
             show(FleetPlan(source, self._all, options, first, self._patience(source.boots)))
         if waiting and not (options.confirmed or options.dry_run):
-            confirm(f"stop every service on {_counted(waiting)} and start the sweep")
+            confirm(f"stop every service on {counted(len(waiting), 'host')} and start the sweep")
 
     def _check_same(self, source: SweepSource) -> None:
         if self._folder.memory.started and self._folder.memory.source != source.digest:
@@ -131,7 +133,7 @@ class Controller:
 
     def _first_look(self) -> None:
         if unknown := self._at(Stage.BARE, Stage.LOST):
-            say(f"Looking at {_counted(unknown)}")
+            say(f"Looking at {counted(len(unknown), 'host')}")
         memory = self._folder.memory
         if others := sorted(set(memory.started) - set(memory.tidy) - set(self._hosts)):
             warn(f"this leaves out hosts that have begun, and may be down: {', '.join(others)}")
@@ -155,7 +157,7 @@ class Controller:
         ]
         for step, stage, deed in steps:
             if chosen := self._at(stage):
-                say(f"{deed} {_counted(chosen)}")
+                say(f"{deed} {counted(len(chosen), 'host')}")
             self._update(
                 (self._seen(host, answer) for host, answer in self._run(step, chosen)),
                 quiet=step == "install",
@@ -317,14 +319,11 @@ class Controller:
             others = itertools.filterfalse(self._hosts.__contains__, earlier)
             return tuple(sorted([*others, *(host.name for host in ours if holds(host))]))
 
+        twins = {name: first for name, first in memory.twins.items() if name not in self._hosts}
         self._folder.remember(
             rehearsed=memory.rehearsed or any(h.answer.proven and h.installed for h in ours),
-            twins=memory.twins | {host.name: host.twin_of for host in ours if host.twin_of},
+            twins=twins | {host.name: host.twin_of for host in ours if host.twin_of},
             started=names(memory.started, lambda host: host.started),
             lost=names(memory.lost, lambda host: host.stage == Stage.LOST),
             tidy=names(memory.tidy, lambda host: host.stage == Stage.COLLECTED and not host.installed),
         )
-
-
-def _counted(chosen: Sequence[FleetHost]) -> str:
-    return f"{len(chosen)} host{'s' * (len(chosen) != 1)}"

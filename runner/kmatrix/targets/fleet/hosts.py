@@ -100,7 +100,10 @@ def _not_ours(host: FleetHost, trouble: str) -> FleetHost:
 
 
 def twin(host: FleetHost, other: str) -> FleetHost:
-    trouble = f"it is the same machine as {other}. Leave one name out with --limit."
+    trouble = (
+        f"it is the same machine as {other}.\nLeave it out with --limit, or correct its address. "
+        f"Once {other} has begun, a corrected one needs a new folder."
+    )
     return replace(_not_ours(host, trouble), twin_of=other)
 
 

@@ -17,10 +17,10 @@ from pathlib import Path
 from kmatrix.agent.machines.installed.state import boot_id
 from kmatrix.formats import codec
 from kmatrix.host import files
-from kmatrix.host.errors import Failure
+from kmatrix.host.errors import BadInput, Failure
 from kmatrix.results.collect import collect
 from kmatrix.results.history import History
-from kmatrix.results.opening import load_history
+from kmatrix.results.opening import COLLECTED_JOURNAL, load_history
 from kmatrix.targets.fleet import ways
 from kmatrix.targets.fleet.messages import Answer, Contents, FleetOrder, as_line
 
@@ -51,7 +51,11 @@ class Installation:
         if not (told := self._told()):
             return replace(answer, state="ready")
         # In this order, so that a sweep which ends in between is not taken for one that stopped.
-        under_way, history = self._way.under_way(), self._history()
+        under_way = self._way.under_way()
+        try:
+            history = self._history()
+        except BadInput:  # the journal is ruined, which the controller tells once it has the copy
+            return replace(answer, state="running" if under_way else "over")
         if not under_way and (not history or history.waiting):
             return replace(answer, state="ready")
         if history:
@@ -99,7 +103,12 @@ class Installation:
         if (answer := self._own()).state != "over":
             raise Failure("its sweep is not over")
         results = self._home / ways.RESULTS
-        collect(self._way.journal, results)
+        try:
+            collect(self._way.journal, results)
+        except Failure:
+            # What is left of a ruined journal travels too.
+            if not (results / COLLECTED_JOURNAL).exists():
+                raise
         # A controller may be fetching the one that is there.
         if not (packed := self._home / "results.zip").exists():
             Path(shutil.make_archive(str(self._home / "packing"), "zip", results)).replace(packed)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kmatrix.formats.text import words
 from kmatrix.host.errors import Failure
-from kmatrix.results.history import shortcomings
+from kmatrix.results.history import History, shortcomings
 from kmatrix.results.opening import load_history
 from kmatrix.targets.fleet.folder import FleetFolder
 from kmatrix.targets.fleet.hosts import AGAIN, FleetHost, Stage
@@ -28,18 +28,22 @@ def outcome(host: FleetHost, folder: FleetFolder, *, cancelled: bool) -> Outcome
         try:
             history = load_history(folder.results(host.name))
         except Failure as failure:
-            return Outcome(host.name, state, str(failure))
-        position = history.position
-        state = "complete" if history.complete else "stopped"
-        state += f", {position.finished} of {position.total} boots"
-        state += f" in {words.duration(position.seconds_used)}" if position.finished else ""
-        if not cancelled and (problems := shortcomings(history)):
-            lost = (boot for boot in history.recorded_boots[-1:] if boot.status == "failed")
-            troubles = [
-                *problems,
-                *(f"{boot.cell.name} was lost: {boot.reason}" for boot in lost),
-                _NEW_FOLDER,
-            ]
+            state, troubles = "unreadable", [str(failure), _NEW_FOLDER]
+        else:
+            state, troubles = _progress(history), [] if cancelled else _troubles(history)
     if host.installed and (not host.started or host.stage == Stage.COLLECTED):
         troubles.append(f"Files of the fleet may be left on it. To remove them, {AGAIN}, or use --cancel.")
     return Outcome(host.name, state, "\n".join(filter(None, troubles)))
+
+
+def _progress(history: History) -> str:
+    position = history.position
+    state = f"{'complete' if history.complete else 'stopped'}, {position.finished} of {position.total} boots"
+    return f"{state} in {words.duration(position.seconds_used)}" if position.finished else state
+
+
+def _troubles(history: History) -> list[str]:
+    if not (problems := shortcomings(history)):
+        return []
+    lost = (boot for boot in history.recorded_boots[-1:] if boot.status == "failed")
+    return [*problems, *(f"{boot.cell.name} was lost: {boot.reason}" for boot in lost), _NEW_FOLDER]

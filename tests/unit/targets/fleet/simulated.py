@@ -79,9 +79,12 @@ class Machine(ways.ByLaunch):
 
 
 class Fleet:
-    """Also stands for `Playbook`. `during` is called before and after each host's part of a step."""
+    """Also stands for `Playbook`. `during` is called before and after each host's part of a step.
 
-    def __init__(self, path, monkeypatch, names="abc"):
+    The `report` takes longer than all the rest, so it is made only on demand.
+    """
+
+    def __init__(self, path, monkeypatch, names="abc", report=False):
         self.path, self.image, self.results = path, make_image(path / "sweep.img"), path / "results"
         self.machines = {name: Machine(self, path / f"machine{at}") for at, name in enumerate(names)}
         self.now, self.deeds, self.most_down, self.during = 0.0, [], 0, lambda step, name: None
@@ -95,7 +98,8 @@ class Fleet:
         )
         monkeypatch.setattr(playbook, "Playbook", self._open)
         monkeypatch.setattr(ways, "way_of", lambda home: self._machine)
-        monkeypatch.setattr(command, "_report", lambda folder: True)
+        if not report:
+            monkeypatch.setattr(command, "_report", lambda folder: True)
         for name in ("fsync", "fdatasync", "sync"):
             monkeypatch.setattr(f"os.{name}", lambda *descriptor: None)
         monkeypatch.setenv("XDG_CACHE_HOME", str(path / "cache"))

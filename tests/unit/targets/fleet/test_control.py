@@ -2,6 +2,7 @@
 
 import fcntl
 import itertools
+import os
 import shutil
 
 import pytest
@@ -111,6 +112,30 @@ def test_the_report_names_a_host_that_is_back_without_a_boot(fleet):
     assert "secret" not in str(made_up.report(fleet.results, "--public")["warnings"])
 
 
+@pytest.mark.parametrize(
+    ("lost", "state", "kept"),
+    [("plan", "unreadable", []), ("partition table", "refused", ["b"])],
+)
+def test_a_ruined_journal_costs_only_its_own_results(tmp_path, monkeypatch, lost, state, kept):
+    fleet = Fleet(tmp_path, monkeypatch, report=True)
+    image = fleet.machines["b"].journal
+
+    def ruin(step, name):
+        if (step, name) == ("start", "b") and "start b" in fleet.deeds:
+            with open_image(image, write=True) as journal:
+                plans = [journal.start + offset + 40 for offset in list(journal.record_offsets())[:2]]
+                for offset in plans if lost == "plan" else [446]:
+                    os.pwrite(journal.descriptor, bytes(66), offset)
+
+    fleet.during = ruin
+    status, said = fleet.command("--yes")
+    assert (status, fleet.left_behind(), fleet.now < 3600) == (1, kept, True)
+    assert f"b {state}" in said and "kmatrix: b: " in said and "report.html" in said
+    assert {boot["host"] for boot in made_up.report(fleet.results)["boots"]} == {"a", "c"}
+    remains = image if kept else fleet.results / "hosts/b/journal.bin"
+    assert remains.read_bytes().count(b'"wall"') == 6
+
+
 def test_a_host_that_is_not_back_keeps_its_place_among_those_that_are_down(fleet):
     fleet.machines["b"].hangs = ["start"]
     status, said = fleet.command("--yes", "--max-down", 1, "--patience", "20m")
@@ -190,6 +215,14 @@ def test_a_second_name_for_a_machine_is_refused_before_and_after_the_start(fleet
     assert status == 1 and "twin: it is the same machine as a" in said
     assert "twin: it is the same machine as a" in fleet.command("--yes")[1]
     assert (fleet.deeds[3:], fleet.collected()) == (WHOLE, list("abc"))
+
+
+def test_a_wrong_address_that_the_dry_run_shows_can_be_corrected(fleet):
+    right, fleet.machines["b"] = fleet.machines["b"], fleet.machines["a"]
+    assert "b: it is the same machine as a" in fleet.command("--dry-run")[1]
+    fleet.machines["b"] = right
+    assert fleet.kill_at(sweeping(fleet), "--yes")
+    assert (fleet.command("--yes")[0], fleet.collected()) == (0, list("abc"))
 
 
 def test_cancelling_waits_for_a_host_that_is_away_and_keeps_what_there_is(fleet):
