@@ -32,11 +32,14 @@ main(["ansible-playbook", *sys.argv[1:]])
 """
 # ansible-runner would override these settings, and host key checking with them.
 _THE_USERS = ("ANSIBLE_HOST_KEY_CHECKING", "ANSIBLE_CACHE_PLUGIN", "ANSIBLE_CACHE_PLUGIN_CONNECTION")
+# Of an inventory with a fault Ansible would keep the hosts up to there, without their variables and groups.
+# Only one of its strategies can run a task once for all hosts.
+_FOR_LISTING = {"ANSIBLE_INVENTORY_ANY_UNPARSED_IS_FAILED": "true", "ANSIBLE_STRATEGY": "linear"}
 _OUTCOMES = ("runner_on_ok", "runner_on_failed", "runner_on_unreachable")
 _NOISE = re.compile(r"\s|$|@@|Traceback")
 _COLOUR = re.compile(r"\x1b\[[\d;]*[A-Za-z]")
 # In seconds. Listing the hosts can hang only in an inventory's script, or at a question that we do not know.
-_LISTING = 600
+_LISTING_TIMEOUT = 600
 _MOST_LINES = 40
 
 
@@ -59,15 +62,18 @@ class Playbook:
 
     def hosts(self, limit: str | None) -> list[str]:
         """In the inventory's order. None is contacted."""
+        if limit is not None and not limit.strip(", \t\n"):
+            raise BadInput("--limit is empty, which Ansible would take for all hosts", "Give it a pattern.")
         names: list[str] = []
 
         def note(event: Event) -> None:
             if event["event"] == "runner_on_ok":
                 names[:] = event["event_data"]["res"].get("msg", ())
 
-        said = self._run("list", lambda scratch: limit, note, _LISTING)
+        said = self._run("list", limit, note)
         if not names:
-            raise BadInput(f"Ansible found no host to sweep:\n{said}".strip(), "Check -i and --limit.")
+            hint = "Check the inventory, --limit, and Ansible's own options."
+            raise BadInput(f"Ansible gives no host to sweep:\n{said}".strip(), hint)
         # Such as of a misspelt name among those that were to be left out.
         if said:
             warn(f"Ansible says:\n{said}")
@@ -82,17 +88,16 @@ class Playbook:
                 name = event["event_data"]["host"]
                 answers[name] = _answer(event, answers.get(name, Answer()))
 
-        def limit(scratch: Path) -> str:
-            (scratch / "hosts").write_bytes(b"\n".join(os.fsencode(_pattern(name)) for name in names))
-            return f"@{scratch}/hosts"
-
-        said = self._run(step, limit, note) if names else ""
-        missing = Answer(error=f"Ansible did not get to it:\n{said}".strip(), reached=False)
+        if not names:
+            return {}
+        with tempfile.NamedTemporaryFile(prefix="kmatrix-", buffering=0) as limit:
+            limit.write(b"\n".join(os.fsencode(_pattern(name)) for name in names))
+            said = self._run(step, f"@{limit.name}", note)
+        why = f":\n{said}" if said else ". Its --check and --skip-tags do that."
+        missing = Answer(error=f"Ansible has passed it over{why}", reached=False)
         return {name: answers.get(name, missing) for name in names}
 
-    def _run(
-        self, step: str, limit: Callable[[Path], str | None], note: Callable[[Event], None], timeout: int = 0
-    ) -> str:
+    def _run(self, step: Step | Literal["list"], limit: str | None, note: Callable[[Event], None]) -> str:
         """Returns the start of what Ansible said by itself."""
         from ansible_runner import Runner, RunnerConfig
 
@@ -119,7 +124,7 @@ class Playbook:
                 envvars={"ANSIBLE_CALLBACK_PLUGINS": self._callbacks},
                 settings={"suppress_output_file": True},
                 quiet=True,
-                timeout=timeout,
+                timeout=_LISTING_TIMEOUT if step == "list" else 0,
             )
             config.prepare()
             config.command = [sys.executable, "-P", "-W", "ignore", "-c", _ANSIBLE, str(PLAYBOOK)]
@@ -128,10 +133,11 @@ class Playbook:
                 f"--tags=kmatrix_{step}",
                 f"--extra-vars={json.dumps(variables)}",
             ]
-            config.command += [f"--limit={pattern}"] if (pattern := limit(scratch)) else []
+            config.command += [f"--limit={limit}"] if limit else []
             for key in set(_THE_USERS) - set(os.environ):
                 config.env.pop(key, None)
             config.env |= {key: os.environ[key] for key in _THE_USERS if key in os.environ}
+            config.env |= _FOR_LISTING if step == "list" else {}
             # It saves the command line and the whole environment there, with any secret that they hold.
             Path(config.artifact_dir, "command").symlink_to(f"/proc/self/fd/{unsaved}")
             Runner(config, event_handler=handle).run()
@@ -153,13 +159,14 @@ def _answer(event: Event, earlier: Answer) -> Answer:
     told = in_output(result.get("stdout", ""))
     if told and (told.error or event["event"] == "runner_on_ok"):
         return replace(told, refusal=bool(told.error))
-    if event["event"] == "runner_on_ok" and not result.get("rc"):
+    # A command that succeeds without an answer was not run, as where a key is tied to another command.
+    if event["event"] == "runner_on_ok" and "rc" not in result:
         return earlier
     texts = (result.get("stdout"), result.get("stderr")) if "rc" in result else ()
-    text = next((text for text in texts if text and text.strip()), str(result.get("msg", "it failed")))
+    text = next((text for text in texts if text and text.strip()), str(result.get("msg", "")))
     # Without the frames of a traceback, or the border around a warning of ssh's.
     lines = [line for line in text.removeprefix("Task failed: ").splitlines() if not _NOISE.match(line)]
-    error = "\n".join(lines[-12:]) or "it failed"
+    error = "\n".join(lines[-12:]) or "it gave no answer"
     return Answer(error=error, reached=event["event"] != "runner_on_unreachable")
 
 

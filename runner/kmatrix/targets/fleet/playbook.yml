@@ -19,6 +19,12 @@
   any_errors_fatal: false
   # The hosts answer in their output, and no task is given a secret.
   no_log: false
+  # Under `kmatrix fleet` nobody could answer its prompt.
+  debugger: never
+  # Otherwise a raw task is run by the login shell, which may be zsh or fish.
+  module_defaults:
+    ansible.builtin.raw:
+      executable: /bin/sh
   vars:
     kmatrix_order: "{{ lookup('file', kmatrix_folder ~ '/.fleet/order.json') }}"
     kmatrix_home: "{{ kmatrix_parent | default('/opt') }}/kmatrix-fleet"

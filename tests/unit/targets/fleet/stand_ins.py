@@ -21,7 +21,8 @@ from kmatrix.targets.fleet import parcel
 from tests.unit.report import made_up
 
 MEGABYTE = 1 << 20
-# A host with the file `away` misses one call, or every call if the file says "stay".
+# A host with the file `away` misses one call, or every call if the file says "stay". The file `login`
+# is its login shell, if it has one.
 _SSH = """#!/bin/sh
 for word; do address=${command:-}; command=$word; done
 machine=$(dirname "$0")/$address
@@ -31,11 +32,12 @@ if [ ! -d "$machine" ] || [ -e "$machine/away" ]; then
     echo "ssh: connect to host $address port 22: No route to host" >&2
     exit 255
 fi
+if [ -e "$machine/login" ]; then shell=/machine/login; else shell=/bin/sh; fi
 exec bwrap --unshare-all --dev /dev --proc /proc SYSTEM \\
     --bind "$machine" /machine --bind "$machine/opt" /opt \\
     --bind "$machine/tmp" /tmp --ro-bind "$machine/boot_id" /proc/sys/kernel/random/boot_id \\
     --ro-bind "$machine/cmdline" /proc/cmdline --dir /etc PYTHON \\
-    --clearenv --setenv PATH /machine/bin:/usr/bin:/bin --setenv HOME /tmp --chdir /tmp /bin/sh -c "$command"
+    --clearenv --setenv PATH /machine/bin:/usr/bin:/bin --setenv HOME /tmp --chdir /tmp $shell -c "$command"
 """
 
 

@@ -46,6 +46,12 @@ def run(*command, status=0):
     return " ".join(f"{done.stdout} {done.stderr}".split())
 
 
+def script(text, path=Path("script")):
+    path.write_text(f"#!/bin/sh\n{text}\n")
+    path.chmod(0o755)
+    return str(path)
+
+
 def look(hosts, *options):
     folder = FleetFolder(Path("results"))
     with folder.taken(cancel=False):
@@ -112,6 +118,22 @@ def test_the_users_settings_hold_and_a_cell_is_looked_at_without_python(hosts):
     assert "read -r boot" in call.read_text()
 
 
+def test_the_login_shell_need_not_be_sh_and_one_that_runs_nothing_is_quoted(hosts):
+    logins = {
+        "foreign": 'case $2 in "/bin/sh -c "*) exec /bin/sh "$@" ;; esac; exit 127',
+        "closed": "echo Log in as admin",
+        "mute": "",
+    }
+    for name, text in logins.items():
+        script(text, hosts.add(name) / "login")
+    # It would wait for ever at the first host that fails.
+    hosts.add("old", kmatrix_python="/bin/true")
+    Path("ansible.cfg").write_text("[defaults]\nenable_task_debugger = true\n")
+    foreign, closed, mute, _ = look(hosts).values()
+    assert (foreign.state, closed.error, mute.error) == ("bare", "Log in as admin", "it gave no answer")
+    assert "--check" in look(hosts, "--check")["foreign"].error
+
+
 def test_passwords_are_asked_for_once_and_open_a_vault(hosts):
     hosts.add("one", hosts.folder / "{{ hidden }}")
     Path("password").write_text("open sesame")
@@ -129,26 +151,20 @@ def test_passwords_are_asked_for_once_and_open_a_vault(hosts):
     assert "sudo" in (hosts.folder / "last-call").read_text()
 
 
-def inventory_script(text):
-    Path("script").write_text(f"#!/bin/sh\n{text}\n")
-    Path("script").chmod(0o755)
-    return "script"
-
-
 def test_the_environment_is_not_written_down(hosts, monkeypatch, capsys):
     monkeypatch.setenv("TOKEN", secret := os.urandom(8).hex())
-    script = inventory_script(
+    inventory = script(
         'cd "$AWX_ISOLATED_DATA_DIR/../.."; found=$(grep -rl "$TOKEN" . | wc -l)\n'
         """printf '{"all": {"hosts": ["%s-in-%s"]}, "_meta": {"hostvars": {}}}' $TOKEN $found"""
     )
-    assert Playbook([script], [], Path("results")).hosts(None) == [f"{secret}-in-0"]
+    assert Playbook([inventory], [], Path("results")).hosts(None) == [f"{secret}-in-0"]
     assert not capsys.readouterr().err
 
 
 def test_ansible_ends_with_a_controller_that_is_killed(hosts, monkeypatch):
     monkeypatch.setenv("TMPDIR", os.getcwd())
-    script = inventory_script("echo $PPID >new; mv new pid; exec sleep 300")
-    command = [*CONTROLLER, make_image(Path("sweep.img")), "-i", script, "-o", "results"]
+    inventory = script("echo $PPID >new; mv new pid; exec sleep 300")
+    command = [*CONTROLLER, make_image(Path("sweep.img")), "-i", inventory, "-o", "results"]
     with subprocess.Popen(command) as controller:
         while not Path("pid").exists() and controller.poll() is None:
             time.sleep(0.1)
@@ -159,16 +175,27 @@ def test_ansible_ends_with_a_controller_that_is_killed(hosts, monkeypatch):
 
 @pytest.mark.parametrize(
     ("inventory", "options", "words"),
-    [("missing", [], "Unable to parse"), ("one,", ["--no-such"], "unrecognized arguments: --no-such")],
+    [("missing", [], "failed to parse"), ("one,", ["--no-such"], "unrecognized arguments: --no-such")],
 )
 def test_what_ansible_rejects_is_bad_input_in_its_words(hosts, inventory, options, words):
     with pytest.raises(BadInput, match=words):
         Playbook([inventory], options, Path("results")).hosts(None)
 
 
-def test_a_pattern_that_leaves_nothing_out_is_warned_of(hosts, capsys):
-    assert Playbook(["db,web"], [], Path("results")).hosts("!bd") == ["db", "web"]
-    assert "ignoring: bd" in capsys.readouterr().err
+def test_an_inventory_that_is_read_only_in_part_is_refused(hosts):
+    """Ansible would go on with both hosts, and take neither for one of `live`."""
+    Path("inventory").write_text("[web]\none\n[db]\ntwo\n[live:childern]\ndb\n")
+    with pytest.raises(BadInput, match="childern"):
+        Playbook(["inventory"], [], Path("results")).hosts("!live")
+
+
+def test_a_pattern_that_leaves_nothing_out_is_warned_of_and_an_empty_one_refused(hosts, capsys):
+    Path("ansible.cfg").write_text("[defaults]\nstrategy = free\nstdout_callback = minimal\n")
+    playbook = Playbook(["db,web"], [], Path("results"))
+    assert playbook.hosts("!bd") == ["db", "web"]
+    assert capsys.readouterr().err.endswith("ignoring: bd\n")
+    with pytest.raises(BadInput, match="--limit is empty"):
+        playbook.hosts("")
 
 
 def test_without_the_extra_it_says_how_to_get_it(monkeypatch, capsys):
