@@ -41,14 +41,20 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--ansible", nargs=argparse.REMAINDER, default=[], help=about)
 
     each = parser.add_argument_group("on each host, as for launch and system")
-    each.add_argument("--deadline", type=duration, default=0, metavar="DURATION", help="from its own start")
-    about = "default: %(default)s"
+    about = "end its sweep within this time from its own start, such as 8h or 1h30m"
+    each.add_argument("--deadline", type=duration, default=0, metavar="DURATION", help=about)
+    about = "go on after a panic, a hang or a needed reset at most N times (default: %(default)s)"
     each.add_argument("--resume", type=count, default=HostOptions.resumes, metavar="N", help=about)
-    each.add_argument("--resume-after", type=duration, default=0, metavar="DURATION")
-    each.add_argument("--attended", action="store_true")
-    each.add_argument("--without-watchdog", action="store_true", help="for an image")
-    each.add_argument("--settle", type=duration, metavar="DURATION", help="for a matrix")
-    each.add_argument("--busy", type=share, metavar="PERCENT", help="for a matrix")
+    about = "how long it stays up before each resume"
+    each.add_argument("--resume-after", type=duration, default=0, metavar="DURATION", help=about)
+    about = "someone is there to unlock its encrypted disks"
+    each.add_argument("--attended", action="store_true", help=about)
+    about = "for an image: go on although nothing would reset a hung kernel"
+    each.add_argument("--without-watchdog", action="store_true", help=about)
+    about = "for a matrix: how long it may take to become quiet"
+    each.add_argument("--settle", type=duration, metavar="DURATION", help=about)
+    about = "for a matrix: how much of one CPU it may use while quiet"
+    each.add_argument("--busy", type=share, metavar="PERCENT", help=about)
 
 
 def _fleet_options(options: argparse.Namespace) -> "FleetOptions":
@@ -93,17 +99,15 @@ def _run(options: argparse.Namespace) -> int:
     source = None if options.cancel else read_source(options.source)
     if source and not source.matrix and (options.settle or options.busy):
         raise BadInput("--settle and --busy are for a matrix, and this is an image")
-    ansible, folder = (
-        playbook.Playbook(options.inventory, options.ansible, options.output),
-        FleetFolder(options.output),
-    )
+    ansible = playbook.Playbook(options.inventory, options.ansible, options.output)
+    folder = FleetFolder(options.output)
     names = ansible.hosts(options.limit)
     if source:
         source.check_names(names)
     with folder.taken(cancel=options.cancel):
         controller = Controller(ansible, folder, names, _fleet_options(options))
         try:
-            hosts = controller.sweep(source, show) if source else controller.cancel()
+            hosts = controller.sweep(source, _show) if source else controller.cancel()
         except KeyboardInterrupt:
             say("Hosts that have begun go on. The same command takes up from here, and --cancel ends it all.")
             raise
@@ -113,7 +117,7 @@ def _run(options: argparse.Namespace) -> int:
     return 0 if reported and not any(each.trouble for each in outcomes) else 1
 
 
-def show(plan: "FleetPlan") -> None:
+def _show(plan: "FleetPlan") -> None:
     from kmatrix.cli.tables import columns
     from kmatrix.targets.fleet.hosts import Stage, waiting
 

@@ -25,10 +25,11 @@ _PRIVATE, _LONGEST_NAME = ".fleet", 200
 
 @dataclass(frozen=True)
 class Memory:
-    """`source` is the digest of what is swept. Others follow the `rehearsing` host once it has `rehearsed`.
+    """`source` is the digest of what is swept. `rehearsing` names the host that goes first, and
+    `rehearsed` is whether any host has finished a boot that counts.
 
     A host is among the `started` from before it is told to start. The `lost` ones were given up on, and the
-    `tidy` ones hold nothing of ours any more. `twins` has the first name for each second one of a machine.
+    `tidy` ones hold nothing of ours any more. `twins` maps a machine's second name to its first.
     """
 
     fleet: str

@@ -41,13 +41,13 @@ class Contents:
 
 @dataclass(frozen=True)
 class Answer:
-    """Without a `state`, the host did not tell its own, and `error` says why. It may not have been `reached`.
-    After a `refusal` it is known to be as it was.
+    """An empty `state` is a failure, and `error` says why. `reached` is whether Ansible could log in. A
+    `refusal` came from the host itself, which is then known to be as it was.
 
     A bare host holds nothing of ours. A rehearsed one is back, and fit to go on. When a sweep is over,
-    its results wait to be fetched. `boot` is the ID of the running kernel, and so of the machine. `proven`
-    is whether some boot gave results that count. A cell tells its `uptime`, and that at which a boot
-    usually ends.
+    its results wait to be fetched. `boot` is the ID of the running kernel, and so of the machine. `fleet`,
+    `name` and `parcel` tell who installed what, and under which name. `proven` is whether some boot gave
+    results that count. In a cell of `system`, a boot usually ends when `uptime` reaches `usual_uptime`.
     """
 
     state: Literal["", "bare", "ready", "running", "rehearsed", "over"] = ""
