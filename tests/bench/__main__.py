@@ -4,7 +4,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tests.bench import builds, commands, fleet, hops
+from tests.bench import agreement, builds, commands, fleet, hops
 from tests.bench.figures import HEADING
 
 PARTS = {
@@ -13,6 +13,7 @@ PARTS = {
     "late": hops.late,
     "compiled": builds.compiled,
     "ready-made": builds.ready_made,
+    "getppid": agreement.getppid,
     "start": commands.start,
     "report": commands.report,
     "fleet": fleet.fleet,

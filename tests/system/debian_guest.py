@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from kmatrix.host import cache, debian, process
+from tests.files import write_files
 
 _GRUB = Path("/usr/lib/grub/i386-pc")
 BASE = ("systemd-sysv", "udev", "initramfs-tools", "grub-pc", "zstd")
@@ -71,7 +72,7 @@ def make_guest(
         root = Path(scratch, "root")
         settings = SETTINGS | (TRIMMED if trimmed else {}) | (settings or {})
         make_root(root, script, files or {}, {*BASE, kernel, *packages}, settings, without)
-        write_texts(root, {"boot/grub/grub.cfg": _FIRST_MENU.format(parameters)})
+        write_files(root, {"boot/grub/grub.cfg": _FIRST_MENU.format(parameters)})
         shutil.copytree(_GRUB, root / "boot/grub/i386-pc", dirs_exist_ok=True)
         _make_disk(disk, root, megabytes)
     return disk
@@ -83,8 +84,8 @@ def make_root(root, script, files, packages, settings, without=()):
     tarball = _system(sorted(packages), settings, without)
     process.run(["tar", "--extract", "--exclude=./dev/*", "--file", tarball], cwd=root)
     units = root / "etc/systemd/system"
-    write_texts(root, {"root/script": script})
-    write_texts(units, {"script.service": _UNIT})
+    write_files(root, {"root/script": script})
+    write_files(units, {"script.service": _UNIT})
     (units / "multi-user.target.wants/script.service").symlink_to("../script.service")
     (units / "serial-getty@ttyS0.service").symlink_to("/dev/null")  # it would take the port
     for name in _NEEDLESS:
@@ -114,7 +115,7 @@ def install_grub(disk, prefix, *modules):
 
 def _system(packages, settings, without):
     def install(entry):
-        write_texts(entry / "settings", settings)
+        write_files(entry / "settings", settings)
         options = [
             *("--variant=apt", "--architectures=amd64", f"--include={','.join(packages)}"),
             *(f"--keyring={debian.KEYRING}", "--setup-hook=sync-in settings /"),
@@ -127,12 +128,6 @@ def _system(packages, settings, without):
     manifest = {"name": "Debian guest", "packages": packages, "settings": settings}
     manifest |= {"without": list(without)} if without else {}
     return cache.cached("guests", manifest, install) / "root.tar"
-
-
-def write_texts(root, texts):
-    for name, text in texts.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_text(text)
 
 
 def _make_disk(disk, root, megabytes):

@@ -62,8 +62,8 @@ def test_it_is_the_same_wherever_the_cache_is(default, tmp_path, monkeypatch):
 
 
 @pytest.mark.optin
+@pytest.mark.skipif("KMATRIX_ROOTFS" not in os.environ, reason="KMATRIX_ROOTFS has to name a rootfs.cpio")
 def test_a_sweep_on_a_ready_cpio_measures_and_outlives_a_panic(tmp_path):
-    """KMATRIX_ROOTFS names the archive."""
     cpio = Path(os.environ["KMATRIX_ROOTFS"])
     image = harness.build(tmp_path, MATRIX, "--rootfs", cpio)
     with harness.boot(image, guest=Guest(cpus=1)) as machine:

@@ -1,7 +1,7 @@
 """A folder that stands for the machine's /."""
 
 from kmatrix.linux import sysfs
-from tests.unit.files import write_files
+from tests.files import write_files
 
 
 def fake_root(monkeypatch, folder, files=None):

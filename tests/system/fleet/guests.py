@@ -18,7 +18,8 @@ from pathlib import Path
 from kmatrix.host import process
 from kmatrix.host.files import PACKAGE
 from kmatrix.targets.qemu.guest import Guest, attach
-from tests.system.debian_guest import make_guest, write_texts
+from tests.files import write_files
+from tests.system.debian_guest import make_guest
 from tests.system.harness import KMATRIX, boot
 from tests.system.launch.server import FUSE as SERVERS_FUSE
 
@@ -42,7 +43,7 @@ class Guests:
     def __init__(self, folder, fuses, parameters, threads=1):
         """`fuses` has, by each host's name, what its workload `fuse` does in one boot after the other."""
         self.folder, self.ports, self._fuses, self._threads = folder, {}, fuses, threads
-        write_texts(folder / "etc", _SETTINGS)
+        write_files(folder / "etc", _SETTINGS)
         for key in (folder / "key", folder / "etc/ssh/ssh_host_ed25519_key"):
             process.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key])
         (folder / "key.pub").rename(folder / "etc/ssh/fleet.pub")
@@ -95,7 +96,7 @@ class Guests:
                 f"ssh_common_args = -F ssh_config\ncontrol_path_dir = {sockets}\n"
             ),
         }
-        write_texts(self.folder, texts)
+        write_files(self.folder, texts)
 
     @contextlib.contextmanager
     def controller(self, *arguments):

@@ -13,7 +13,8 @@ from pathlib import Path
 from kmatrix.host import debian, process
 from kmatrix.host.files import resource
 from kmatrix.targets.qemu.guest import Guest
-from tests.system.debian_guest import make_guest, write_texts
+from tests.files import write_files
+from tests.system.debian_guest import make_guest
 from tests.system.harness import boot
 from tests.system.launch.server import installed
 
@@ -67,7 +68,7 @@ def settings():
 class Shop:
     def __init__(self, folder, script, texts, files=None, system=None, parameters=""):
         """`texts` go into /root, by name. `system` names other packages, as `make_guest` takes them."""
-        write_texts(folder / "texts", texts)
+        write_files(folder / "texts", texts)
         files = {"/root": f"{folder}/texts/."} | (files or {}) | installed(folder) | _libraries(folder)
         data = "/usr/lib/python3/dist-packages/kmatrix/data"
         files |= {f"{data}/{path}": resource(path) for path in ("kernel-configs", "runner/workloads")}

@@ -74,7 +74,7 @@ class LvmServer:
         debian_guest.make_root(root, script, files, packages, settings, UNUSED)
         kernel, initrd = (next(root.glob(f"boot/{name}-*")).name for name in ("vmlinuz", "initrd.img"))
         menu = f"linux /{kernel} root=/dev/mapper/vg-root ro {PARAMETERS} {QUICK}\ninitrd /{initrd}\nboot\n"
-        debian_guest.write_texts(root, {"etc/fstab": _FSTAB, "boot/grub/grub.cfg": menu})
+        debian_guest.write_files(root, {"etc/fstab": _FSTAB, "boot/grub/grub.cfg": menu})
         for name in ("boot", "srv"):
             (root / name).rename(self.folder / name)
             (root / name).mkdir()

@@ -88,7 +88,7 @@ class SecureHost:
         esp, tree = disks.make_disk(self.folder / "esp.img", _ESP[1]), self.folder / "EFI"
         kernel, initrd = (next(root.glob(f"boot/{name}-*")).name for name in ("vmlinuz", "initrd.img"))
         menu = f"set root=hd0,gpt2\nlinux /{kernel} {_PARAMETERS}\ninitrd /{initrd}\nboot\n"
-        debian_guest.write_texts(tree, {"debian/grub.cfg": menu, "BOOT/grub.cfg": menu})
+        debian_guest.write_files(tree, {"debian/grub.cfg": menu, "BOOT/grub.cfg": menu})
         for package, file, name in (
             ("shim-signed", "shimx64.efi.signed", "BOOTX64.EFI"),
             ("grub-efi-amd64-signed", "grubx64.efi.signed", "grubx64.efi"),

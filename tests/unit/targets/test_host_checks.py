@@ -9,8 +9,8 @@ from kmatrix.targets.launch.host_checks import SECURE_BOOT
 from kmatrix.targets.stick import references
 from kmatrix.targets.stick.devices import Device, Volume
 from kmatrix.targets.stick.write import check_device
+from tests.files import write_files
 from tests.unit.fake_root import fake_root
-from tests.unit.files import write_files
 
 STICK = Device("/dev/sdx", "disk", 8_000_000_000, 512, False, "A stick", (), ())
 PART = replace(STICK, path="/dev/sdx1", kind="part")

@@ -21,9 +21,9 @@ from kmatrix.targets.launch.resume import resume
 from kmatrix.targets.launch.start import launch
 from kmatrix.targets.launch.storage import extents
 from kmatrix.targets.stick.devices import Volume
+from tests.files import write_files
 from tests.md_superblock import DATA_OFFSET, superblock
 from tests.unit.fake_machine import make_cell, make_plan
-from tests.unit.files import write_files
 
 SIZE = 4 << 20
 ARRAY = "sys/devices/virtual/block/md0"

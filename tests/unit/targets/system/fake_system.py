@@ -21,7 +21,7 @@ from kmatrix.plan.load import load_matrix
 from kmatrix.results.opening import load_history
 from kmatrix.targets.system import service, services
 from kmatrix.targets.system.start import start_sweep
-from tests.unit.files import write_files
+from tests.files import write_files
 from tests.unit.kernels.fake_linux.scripts.kbuild import bzimage
 
 USUAL, OTHER = "6.1.0-50-amd64", "6.12.9-amd64"

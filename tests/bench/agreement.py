@@ -4,9 +4,8 @@ import json
 import os
 import statistics
 
-import pytest
-
 from kmatrix.host import process
+from tests.bench.figures import Figure
 from tests.system import harness
 
 BARE_LOOP = r"""
@@ -23,13 +22,12 @@ int main(void) {
 """
 
 
-@pytest.mark.optin
-def test_getppid_agrees_with_a_bare_loop(tmp_path):
-    process.run(["gcc", "-O2", "-o", tmp_path / "bare", "-x", "c", "-"], feed=BARE_LOOP.encode())
-    ratios = []
+def getppid(folder):
+    process.run(["gcc", "-O2", "-o", folder / "bare", "-x", "c", "-"], feed=BARE_LOOP.encode())
+    ours, bare, core = [], [], str(max(os.sched_getaffinity(0)))
     for _ in range(11):
-        bare = float(process.output(["taskset", "-c", str(max(os.sched_getaffinity(0))), tmp_path / "bare"]))
+        bare.append(float(process.output(["taskset", "-c", core, folder / "bare"])))
         tried = json.loads(harness.kmatrix("try", "syscall", "--metrics", "getppid", "--json").stdout)
-        ratios.append(statistics.fmean(tried["metrics"][0]["values"]) / bare)
-    print(f"suite / bare loop: median {statistics.median(ratios):.3f} of", *(f"{r:.2f}" for r in ratios))
-    assert statistics.median(ratios) == pytest.approx(1, abs=0.1)
+        ours.append(statistics.fmean(tried["metrics"][0]["values"]))
+    what = "`syscall/getppid` in `try`"
+    yield Figure(what, statistics.median(ours), "a bare C loop", statistics.median(bare), 1.1, unit="ns")
