@@ -13,7 +13,7 @@ from kmatrix.formats.text.words import counted
 from kmatrix.host import cache
 from kmatrix.host.console import say
 from kmatrix.host.errors import blame
-from kmatrix.kernels.build import cache_diff, kbuild, objects, progress, wrappers
+from kmatrix.kernels.build import cache_diff, kbuild, named_files, objects, progress, wrappers
 from kmatrix.kernels.build.kbuild import Kbuild
 from kmatrix.kernels.config.configure import Recipe, configure, recipe
 from kmatrix.kernels.config.dotconfig import quote, read_config, unquote
@@ -54,6 +54,11 @@ class Job:
     def options(self) -> dict[str, str]:
         return read_config(self.config)
 
+    @functools.cached_property
+    def _outside(self) -> dict[str, object]:
+        files = named_files.digests(self.options, self.toolchain)
+        return {"file": files} if files else {}
+
     @property
     def manifest(self) -> dict[str, object]:
         """All that the result depends on."""
@@ -61,6 +66,7 @@ class Job:
             "source": self.tree.identity,
             "toolchain": kbuild.identity(self.toolchain),
             "config": {f"CONFIG_{name}": value for name, value in self.options.items() if value != "n"},
+            **self._outside,
         }
 
     @contextlib.contextmanager
@@ -73,6 +79,8 @@ class Job:
             "config": str(spec.config),
             "removed": self.build.removed,
             "variant": self.build.variants[0] if self.build.kconfig else "",
+            # make does not know of a profile, and goes by the time of any other file.
+            **self._outside,
             **({"kernel": self.apart} if self.apart else {}),
             **({"for": "packages"} if self.packaged and spec.config not in FRAGMENTS else {}),
         }

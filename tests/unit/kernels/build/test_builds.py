@@ -1,3 +1,4 @@
+import os
 import shutil
 import signal
 import subprocess
@@ -9,8 +10,11 @@ import pytest
 from kmatrix.cli.main import main
 from kmatrix.host import cache, inventory, relocation
 from kmatrix.host.errors import Failure
+from kmatrix.kernels.build import named_files
 from kmatrix.kernels.build.failures import make_failure
 from kmatrix.kernels.config.dotconfig import read_config
+from kmatrix.plan.kernel_spec import Toolchain
+from tests.files import write_files
 from tests.unit.kernels.workshop import Workshop, compiled
 
 VARIANTS = """
@@ -50,6 +54,37 @@ def test_same_bytes_from_another_folder_and_cache(shop, tmp_path, monkeypatch):
     second = Workshop(tmp_path / "elsewhere").kernel()
     assert first.image != second.image
     assert first.image.read_bytes() == second.image.read_bytes()
+
+
+def test_a_file_that_a_flag_names_counts_by_its_content(shop, capsys):
+    header = shop.folder / "extra.h"
+    flag = f'toolchain.make.KCFLAGS = "-include {header}"'
+    images = []
+    for number in (1, 2, 1):
+        header.write_text(f"static int extra __attribute__((used)) = {number};\n")
+        os.utime(header, (0, 0))
+        images.append(shop.kernel(flag).image.read_bytes())
+    assert compiled(capsys) == [2, 2]
+    assert images[0] == images[2] != images[1]
+
+
+@pytest.mark.parametrize(
+    ("options", "make", "named"),
+    [
+        ({"EXTRA_FIRMWARE": '"a"', "EXTRA_FIRMWARE_DIR": '"TOP"'}, {}, ["a"]),
+        ({"EXTRA_FIRMWARE": '""', "EXTRA_FIRMWARE_DIR": '"TOP"', "MODPROBE_PATH": '"TOP/a"'}, {}, []),
+        ({"INITRAMFS_SOURCE": '"TOP/a TOP/folder TOP/missing"'}, {}, ["a", "folder"]),
+        ({"MODULE_SIG_KEY": '"certs/signing_key.pem"', "SYSTEM_TRUSTED_KEYS": '"TOP/b"'}, {}, ["b"]),
+        ({}, {"CLANG_AUTOFDO_PROFILE": "TOP/a", "KCFLAGS": "-O2 -Wl,-TTOP/b"}, ["a", "b"]),
+        ({}, {"KCFLAGS": "-fprofile-use=TOP/folder -ffile-prefix-map=TOP=."}, ["folder"]),
+        ({}, {"KCPPFLAGS": "-I TOP/folder", "HOSTCFLAGS": "-ITOP", "CROSS_COMPILE": "TOP/"}, ["folder"]),
+    ],
+)
+def test_only_files_that_the_build_reads_count(tmp_path, options, make, named):
+    write_files(tmp_path, {"a": 1, "b": 2, "folder/c": 3})
+    options, make = ({k: v.replace("TOP", str(tmp_path)) for k, v in d.items()} for d in (options, make))
+    found = named_files.digests(options, Toolchain(make=tuple(make.items())))
+    assert list(found) == [str(tmp_path / name) for name in named]
 
 
 def test_modules_are_delivered_only_where_there_are_some(shop):
