@@ -18,9 +18,10 @@ def losses(samples: Samples, everything: bool, logs: bool) -> Iterator[Block]:
         if not boot.recorded:
             continue
         if not boot.counted:
-            found.setdefault((boot.cell, f"{boot.status}: {boot.recorded.reason}"), []).append(
-                (boot, boot.recorded.log)
-            )
+            # Without a record of its last moments, the end of its log would pass for the cause.
+            ended = boot.recorded.ended
+            log = ended.log if ended and not logs else boot.recorded.log
+            found.setdefault((boot.cell, f"{boot.status}: {boot.recorded.reason}"), []).append((boot, log))
         for part in boot.recorded.measured:
             if part.result.error:
                 # The text shows only the end, where the kernel's log would push out the workload's words.

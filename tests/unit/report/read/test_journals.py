@@ -71,6 +71,16 @@ def test_lost_boots_and_failed_workloads_are_shown_and_not_counted(path):
     assert all(part in words(path) for part in ("pti is off", "not syncing", "it timed out", "its last line"))
 
 
+def test_the_log_of_a_boots_start_does_not_pass_for_the_cause_of_its_loss(path):
+    def change(boot):
+        if boot.round == 1 and boot.first_try:
+            boot.log, boot.ended = "a line of the log", Ended("failed", "it hung")
+
+    sweep(path, change=change)
+    assert "it hung" in words(path) and "a line of the log" not in words(path)
+    assert "a line of the log" in run(path, "--format", "html").out
+
+
 @pytest.mark.parametrize("form", ["text", "markdown", "json", "csv", "html"])
 @pytest.mark.parametrize("boots", [0, 1])
 def test_a_sweep_that_has_hardly_begun(path, form, boots):
