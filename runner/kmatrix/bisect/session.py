@@ -37,7 +37,7 @@ from kmatrix.report.wording import listed
 from kmatrix.results import amend
 from kmatrix.results.collect import collect
 from kmatrix.results.opening import load_history, open_journal
-from kmatrix.targets.qemu.sweep import QemuOptions, check_options, run_sweep
+from kmatrix.targets.qemu.sweep import QemuOptions, check_before_building, run_sweep
 
 # A trip to a real machine costs more than a build. In QEMU it is the other way round.
 FRESH_BY_COMMAND, FRESH_IN_QEMU = 3, 1
@@ -59,7 +59,7 @@ def bisect(
 ) -> BisectResult:
     """Starts the bisection in `folder`, or goes on with it."""
     if options.command is None:
-        check_options(subject.matrix.settings, options.guest)
+        check_before_building(subject.matrix.settings, options.guest)
     if options.secure_boot and not options.pair:
         hint = f"Add --sign kmatrix.key kmatrix.crt, after making that pair with: {MAKE_A_KEY}"
         raise BadInput("Secure Boot starts only signed kernels, and nobody has signed these commits", hint)

@@ -4,6 +4,8 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+from kmatrix.host import process
+from kmatrix.host.errors import BadInput
 from kmatrix.targets.qemu import firmware
 
 QEMU = "qemu-system-x86_64"
@@ -20,6 +22,15 @@ DISKS = {
 def runs_on_kvm(cpu: str) -> bool:
     """Features may follow the model's name."""
     return cpu.partition(",")[0] == "host"
+
+
+def check_model(cpu: str) -> None:
+    """By making a machine with it that never starts."""
+    machine = [QEMU, "-nodefaults", "-no-user-config", "-display", "none", "-accel", "tcg", "-cpu", cpu]
+    trial = process.run([*machine, "-S", "-monitor", "stdio"], feed=b"quit\n", check=False)
+    if trial.returncode:
+        said = trial.stderr.decode(errors="replace").strip().rpartition("\n")[2].removeprefix(f"{QEMU}: ")
+        raise BadInput(f"QEMU cannot emulate --cpu {cpu}: {said}", f"`{QEMU} -cpu help` lists its models.")
 
 
 @dataclass(frozen=True)

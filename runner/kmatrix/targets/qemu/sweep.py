@@ -20,7 +20,7 @@ from kmatrix.results import amend, durations
 from kmatrix.results.history import History, read_history
 from kmatrix.results.opening import open_image
 from kmatrix.targets.qemu import firmware
-from kmatrix.targets.qemu.guest import EMULATED_CPU, QEMU, Guest, runs_on_kvm
+from kmatrix.targets.qemu.guest import EMULATED_CPU, QEMU, Guest, check_model, runs_on_kvm
 from kmatrix.targets.qemu.kvm import kvm_works
 from kmatrix.targets.qemu.running import run_guest
 
@@ -88,11 +88,10 @@ def smoke(
     from kmatrix.image.build import build_image  # slow to import, and `run_sweep` has no use for it
     from kmatrix.mitigations.table import rules
 
-    check_options(matrix.settings, options)
+    check_before_building(matrix.settings, options)
     _check_threads([cell.variant.choices for cell in matrix.cells], rules(matrix.table), options)
     if options.host:
         amend.check_named(matrix.hosts, options.host)
-    programs.find(QEMU)  # the build may take hours, so a missing QEMU is told now
     image = folder / SMOKE_IMAGE
     if image.is_file() and not force and holds_results(image):
         kept = next(p for n in itertools.count(1) if not (p := image.with_name(f"sweep-{n}.img")).exists())
@@ -107,8 +106,15 @@ def smoke(
     return run_sweep(image, options)
 
 
-def check_options(settings: Settings, options: QemuOptions) -> None:
-    """What can be refused before anything is built."""
+def check_before_building(settings: Settings, options: QemuOptions) -> None:
+    """A build may take hours, so what is wrong with the guest is told first."""
+    _check_options(settings, options)
+    programs.find(QEMU)
+    if options.cpu and not runs_on_kvm(options.cpu):
+        check_model(options.cpu)
+
+
+def _check_options(settings: Settings, options: QemuOptions) -> None:
     _console_port(settings)
     firmware.arguments(options.firmware)  # it may be missing
     if not options.count:
@@ -147,7 +153,7 @@ def patience_for(plan: Plan) -> float:
 
 def _guest(journal: Journal, options: QemuOptions) -> Guest:
     plan, cpu = journal.plan, options.cpu or (EMULATED_CPU if options.count else None)
-    check_options(plan.settings, options)
+    _check_options(plan.settings, options)
     _check_threads([cell.choices for cell in plan.cells], plan.rules, options)
     _check_same_clock(read_history(journal), options)
     variables = _secure_variables(plan) if options.firmware == "secure" else None

@@ -32,6 +32,11 @@ def test_smoke_refuses_a_host_that_the_matrix_lacks(smoke):
     assert "Did you mean left?" in smoke('hosts = ["left"]\n' + STOCK, "--host=lft")
 
 
+@pytest.mark.parametrize(("cpu", "cause"), [("Hasvell", "CPU model 'Hasvell'"), ("Haswell,+pcidd", "pcidd")])
+def test_smoke_refuses_a_cpu_that_qemu_lacks(smoke, cpu, cause):
+    assert cause in smoke(STOCK, f"--cpu={cpu}").partition(f"--cpu {cpu}: ")[2]
+
+
 def test_smoke_needs_qemu(smoke, monkeypatch, tmp_path):
     monkeypatch.setattr("kmatrix.host.programs.search_path", lambda: str(tmp_path))
     assert "Install qemu-system-x86" in smoke(STOCK, status=1)
