@@ -117,7 +117,8 @@ class Sweep:
                 if final and not self._trusts_any():
                     raise Stop(f"{reason}. {_TRUST}, and start the image again") from None
                 if final:
-                    reason += f". {_TRUST}. `kmatrix requeue` then queues the cell again"
+                    reason += f". {_TRUST}"
+                    reason += "" if plan.installed else ". `kmatrix requeue` then queues the cell again"
                 kernel.say(reason)
                 if not self.position.pending:
                     self._record(self._attempt(jump, LAUNCHER, _calls(call, facts)[0], start))

@@ -26,6 +26,12 @@ def positive(text: str) -> int:
     return int(text)
 
 
+def count(text: str) -> int:
+    if not text.isdecimal() or len(text) > 9:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 999999999")
+    return int(text)
+
+
 def percentage(text: str) -> float:
     with contextlib.suppress(ValueError):
         if 0 <= (value := float(text.removesuffix("%"))) < 1e9:

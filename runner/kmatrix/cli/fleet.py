@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kmatrix.cli.command import Commands, command, positive
+from kmatrix.cli.command import Commands, command, count, positive
 from kmatrix.cli.launch import duration
-from kmatrix.cli.system import count, share
+from kmatrix.cli.system import share
 from kmatrix.formats.text import words
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, Failure

@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from kmatrix.cli.command import Commands, command, positive
+from kmatrix.cli.command import Commands, command, count
 from kmatrix.formats.text import words
 from kmatrix.host.console import printable, say, warn
 from kmatrix.host.errors import BadInput, Failure
@@ -34,7 +34,7 @@ def add_commands(commands: Commands) -> None:
     either = parser.add_mutually_exclusive_group()
     either.add_argument("--rehearse", action="store_true", help="run one boot of the sweep, and come back")
     about = "after a panic, a hang or a needed reset, launch again by itself, at most N times"
-    either.add_argument("--resume", type=positive, default=0, metavar="N", help=about)
+    either.add_argument("--resume", type=count, default=0, metavar="N", help=about)
     about = f"how long the host stays up before each resume (default: {Limits.pause // 60}m)"
     parser.add_argument("--resume-after", type=duration, metavar="DURATION", help=about)
     about = "go on although nothing would reset a hung kernel"

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from kmatrix.agent.machines.installed.state import SystemOptions, needs_reset
-from kmatrix.cli.command import Commands, command, percentage
+from kmatrix.cli.command import Commands, command, count, percentage
 from kmatrix.cli.launch import duration
 from kmatrix.formats.text import words
 from kmatrix.host.console import say, warn
@@ -45,12 +45,6 @@ def add_commands(commands: Commands) -> None:
     parser.add_argument("--busy", type=share, default=SystemOptions.busy, metavar="PERCENT", help=about)
     about = "someone is there to unlock the encrypted disks at every boot"
     parser.add_argument("--attended", action="store_true", help=about)
-
-
-def count(text: str) -> int:
-    if not text.isdecimal() or len(text) > 6:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 0 to 999999")
-    return int(text)
 
 
 def share(text: str) -> float:

@@ -28,4 +28,4 @@ def confirm(deed: str) -> None:
         raise BadInput("there is no terminal to ask on", f"Add --yes to {deed}.")
     say(f"Type yes to {deed}:")
     if sys.stdin.readline().strip().lower() != "yes":
-        raise Failure("nothing was written")
+        raise Failure("called off, since the answer was not yes")

@@ -59,7 +59,7 @@ def test_a_dry_run_tells_all_and_changes_nothing(host, capsys, tmp_path):
 def test_it_asks(host, monkeypatch):
     assert "--yes" in host.refusal(confirmed=False)
     monkeypatch.setattr(sys, "stdin", type("Terminal", (io.StringIO,), {"isatty": lambda self: True})("no\n"))
-    assert "nothing was written" in host.refusal(confirmed=False)
+    assert "the answer was not yes" in host.refusal(confirmed=False)
 
 
 @pytest.mark.parametrize(
