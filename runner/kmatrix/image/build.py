@@ -59,7 +59,8 @@ def build_image(
         plan = _store(resolved, initrds, disk)
         room = journal_size(plan.workloads, plan.rounds * len(plan.cells))
         disk.finish(boot_code, frame(plan), room, plan.scratch)
-    say(f"Built {path} ({words.size(path.stat().st_size)}): {len(plan.cells)} cells, {plan.rounds} rounds")
+    content = f"{words.counted(len(plan.cells), 'cell')}, {words.counted(plan.rounds, 'round')}"
+    say(f"Built {path} ({words.size(path.stat().st_size)}): {content}")
     if pair and plan.certificate:
         say(f"Under Secure Boot it first shows how to enrol your key ({pair.name}), whose fingerprint is")
         say(f"  {pair.fingerprint}")

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 
+from kmatrix.formats.plan import Cell, Plan
 from kmatrix.formats.text.words import counted, size
 from kmatrix.report.public import PublicSamples
 from kmatrix.report.samples import CellName, Samples
@@ -68,6 +69,21 @@ def _workloads(samples: Samples) -> Iterator[Block]:
             yield facts(f"Workload {name}", told)
 
 
+def _hashes(plan: Plan) -> Iterator[str]:
+    """Those of a build once, however many cells boot it."""
+    builds: dict[tuple[str, str], list[Cell]] = {}
+    for cell in plan.cells:
+        builds.setdefault((cell.kernel, cell.info.image_sha256), []).append(cell)
+    uses = Counter(kernel for kernel, _ in builds)
+    for (kernel, image), cells in builds.items():
+        name = kernel + (f" for {listed(cell.variant for cell in cells)}" if uses[kernel] > 1 else "")
+        hashes = {"image": image, "configuration": cells[0].info.config_sha256}
+        for key, value in cells[0].info.origin.items():
+            if "sha256" in key:
+                hashes[key.removesuffix("sha256").strip("_ ") or "source"] = value
+        yield from (f"{name}, {what}: {value}" for what, value in hashes.items() if value)
+
+
 def setup(samples: Samples) -> Iterator[Block]:
     yield from _machines(samples)
     yield from resets.section(samples.histories)
@@ -78,15 +94,5 @@ def setup(samples: Samples) -> Iterator[Block]:
         rootfs = (value if key == "name" else f"{key} {value}" for key, value in plan.rootfs.items())
         told = {"root file system": ", ".join(rootfs), "kmatrix": plan.kmatrix, "seed": str(plan.seed)}
         yield facts(f"Image {plan.id[:12]}", told)
-        hashes = (
-            f"{cell.name} {what}: {value}"
-            for cell in plan.cells
-            for what, value in (
-                ("image", cell.info.image_sha256),
-                ("configuration", cell.info.config_sha256),
-                *((key, value) for key, value in cell.info.origin.items() if "sha256" in key),
-            )
-            if value
-        )
         yield Log("Its matrix file", plan.matrix)
-        yield Log("SHA-256 hashes", "\n".join(hashes))
+        yield Log("SHA-256 hashes", "\n".join(_hashes(plan)))

@@ -45,6 +45,7 @@ def test_a_clean_sweep(path):
     assert "6.1/on is slower than off in 1 of 2 metrics" in text.partition("Comparisons")[0]
     assert "6.1/off (8 verified boots) parameters pti=off active nothing left vulnerable meltdown" in text
     assert all(part in text for part in ("Haswell", "c0ffee" * 6, "Buildroot 2025.02", "boots: 8 each"))
+    assert text.count("6.1, image: ") == 1
 
 
 def test_lost_boots_and_failed_workloads_are_shown_and_not_counted(path):
