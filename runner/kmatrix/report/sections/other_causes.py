@@ -166,7 +166,7 @@ def _notes(pair: Pair, one: Boots, other: Boots, control: bool, split: Split | N
             along -= set(members)
     if along and (control or ALL not in asked):
         names = listed((f'"{name}"' for name in sorted(along)), 12)
-        yield f"a switch took {names} along, so the cost is not that of one mitigation"
+        yield f"a switch also changed the state of {names}, so the cost is not that of one mitigation"
 
 
 def _unsteady(verified: dict[tuple[str, CellName], list[RecordedBoot]]) -> Iterator[str]:

@@ -43,7 +43,7 @@ def test_a_switch_that_takes_another_along(path):
     def change(boot):
         boot.states["bhi"] = boot.states["pti"]
 
-    assert warned(report(sweep(path, change=change)), 'took "bhi" along')
+    assert warned(report(sweep(path, change=change)), 'also changed the state of "bhi"')
 
 
 def test_variants_that_turn_out_alike(path):
@@ -84,7 +84,7 @@ def test_a_part_of_a_split_that_brings_another_mitigation(path):
     cells = [cell("all"), cell("only", mitigations=False, retbleed=True), cell("none", mitigations=False)]
     split = Split("one-at-a-time", "all", "none", {"returns": "only"})
     found = report(sweep(path, cells, change=change, split=split))
-    assert warned(found, 'took "vmscape" along', "6.1/only against 6.1/none")
+    assert warned(found, 'also changed the state of "vmscape"', "6.1/only against 6.1/none")
 
 
 @pytest.mark.parametrize(("asked", "said"), [("smt", False), ("pti", True)])
@@ -105,7 +105,7 @@ def test_a_mitigation_and_one_form_of_it_are_one_switch(path, asked, other, said
         boot.states[other] = boot.states[asked]
 
     cells = [cell("off", **{asked: False}), cell("on", **{asked: True})]
-    assert warned(report(sweep(path, cells, change=change, rounds=2)), f'took "{other}" along') == said
+    assert warned(report(sweep(path, cells, change=change, rounds=2)), f'also changed the state of "{other}"') == said
 
 
 @pytest.mark.parametrize(("options", "name"), [((), "backup.service"), (["--public"], "unit-2")])
