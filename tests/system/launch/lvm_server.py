@@ -10,6 +10,7 @@ import shutil
 from kmatrix.host import process
 from kmatrix.targets.qemu.guest import Guest, attach
 from tests import lvm_metadata
+from tests.files import write_files
 from tests.lvm_metadata import EXTENT, FIRST_EXTENT
 from tests.md_superblock import DATA_OFFSET, UUID, superblock
 from tests.system import debian_guest
@@ -74,7 +75,7 @@ class LvmServer:
         debian_guest.make_root(root, script, files, packages, settings, UNUSED)
         kernel, initrd = (next(root.glob(f"boot/{name}-*")).name for name in ("vmlinuz", "initrd.img"))
         menu = f"linux /{kernel} root=/dev/mapper/vg-root ro {PARAMETERS} {QUICK}\ninitrd /{initrd}\nboot\n"
-        debian_guest.write_files(root, {"etc/fstab": _FSTAB, "boot/grub/grub.cfg": menu})
+        write_files(root, {"etc/fstab": _FSTAB, "boot/grub/grub.cfg": menu})
         for name in ("boot", "srv"):
             (root / name).rename(self.folder / name)
             (root / name).mkdir()

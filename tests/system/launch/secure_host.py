@@ -11,6 +11,7 @@ import threading
 
 from kmatrix.host import debian, process
 from kmatrix.targets.qemu.guest import Guest, attach
+from tests.files import write_files
 from tests.system import debian_guest
 from tests.system.debian_guest import PARAMETERS, QUICK
 from tests.system.harness import Machine
@@ -60,9 +61,9 @@ class SecureHost:
         debian_guest.make_file_system(folder / "boot", self.disk, BOOT[1], "-b4096", **options)
         plain, locked = folder / "root.plain", folder / "root.luks"
         debian_guest.make_file_system(root, plain, _ROOT[1] - 4, "-b4096", "-Lroot")
-        process.run(
-            ["qemu-img", "convert", *_SECRET, "-Oluks", "-okey-secret=key,iter-time=1", plain, locked]
-        )
+        # qemu-img times the hash, and gives up on a CPU that gets through SHA-256 within one tick.
+        luks = "-okey-secret=key,iter-time=1,hash-alg=sha512"
+        process.run(["qemu-img", "convert", *_SECRET, "-Oluks", luks, plain, locked])
         disks.copy(locked, 0, self.disk, _ROOT[0] * MEGABYTE, locked.stat().st_size)
         for path in (plain, locked):
             path.unlink()
@@ -88,7 +89,7 @@ class SecureHost:
         esp, tree = disks.make_disk(self.folder / "esp.img", _ESP[1]), self.folder / "EFI"
         kernel, initrd = (next(root.glob(f"boot/{name}-*")).name for name in ("vmlinuz", "initrd.img"))
         menu = f"set root=hd0,gpt2\nlinux /{kernel} {_PARAMETERS}\ninitrd /{initrd}\nboot\n"
-        debian_guest.write_files(tree, {"debian/grub.cfg": menu, "BOOT/grub.cfg": menu})
+        write_files(tree, {"debian/grub.cfg": menu, "BOOT/grub.cfg": menu})
         for package, file, name in (
             ("shim-signed", "shimx64.efi.signed", "BOOTX64.EFI"),
             ("grub-efi-amd64-signed", "grubx64.efi.signed", "grubx64.efi"),

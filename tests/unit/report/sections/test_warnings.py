@@ -105,7 +105,10 @@ def test_a_mitigation_and_one_form_of_it_are_one_switch(path, asked, other, said
         boot.states[other] = boot.states[asked]
 
     cells = [cell("off", **{asked: False}), cell("on", **{asked: True})]
-    assert warned(report(sweep(path, cells, change=change, rounds=2)), f'also changed the state of "{other}"') == said
+    assert (
+        warned(report(sweep(path, cells, change=change, rounds=2)), f'also changed the state of "{other}"')
+        == said
+    )
 
 
 @pytest.mark.parametrize(("options", "name"), [((), "backup.service"), (["--public"], "unit-2")])
