@@ -16,7 +16,8 @@ from tests.system import harness
 from tests.system.debian_guest import make_guest
 from tests.system.test_released_image import build_with_the_release
 
-HOPS = 4
+# Single hops differ by a tenth or more.
+HOPS = 16
 BOOTS = 1000
 RUNNING = "running nothing"
 SCRIPT, SMALL_HOP = "a script that only kexecs", "a hop, `qemu` configuration"
