@@ -1,10 +1,9 @@
 """What a benchmark gives, and the cost of one command."""
 
-import os
 import statistics
 import subprocess
+import sys
 import tempfile
-import time
 from dataclasses import dataclass
 
 
@@ -52,16 +51,24 @@ class Cost:
     output: str
 
 
+# A child's peak memory starts at that of its parent, so a small process has to stand between.
+_MEASURE = """
+import os, sys, time
+began = time.monotonic()
+_, status, usage = os.wait4(os.posix_spawnp(sys.argv[2], sys.argv[2:], os.environ), 0)
+with open(sys.argv[1], "w") as file:
+    print(time.monotonic() - began, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, file=file)
+sys.exit(status != 0)
+"""
+
+
 def cost(*command, **options):
-    with tempfile.TemporaryFile("w+", errors="replace") as log:
-        began = time.monotonic()
-        child = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, **options)
-        _, status, usage = os.wait4(child.pid, 0)
-        wall = time.monotonic() - began
-        log.seek(0)
-        output = log.read()
-    assert status == 0, output[-4000:]
-    return Cost(wall, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024, output)
+    with tempfile.NamedTemporaryFile("r") as figures:
+        measured = [sys.executable, "-IS", "-c", _MEASURE, figures.name, *command]
+        streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        done = subprocess.run(measured, **streams, errors="replace", check=False, **options)
+        assert done.returncode == 0, done.stdout[-4000:]
+        return Cost(*map(float, figures.read().split()), done.stdout)
 
 
 def median_cpu(times, *command):
