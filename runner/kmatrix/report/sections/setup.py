@@ -1,12 +1,12 @@
 """What it takes to repeat the run: hosts, kernels, workloads and images."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kmatrix.formats.plan import Cell, Plan
 from kmatrix.formats.text.words import counted, size
 from kmatrix.report.public import PublicSamples
-from kmatrix.report.samples import CellName, Samples
+from kmatrix.report.samples import Samples
 from kmatrix.report.sections import resets
 from kmatrix.report.sections.document import Block, Log, facts
 from kmatrix.report.wording import assignments, distinct, figure, listed
@@ -35,18 +35,21 @@ def _machines(samples: Samples) -> Iterator[Block]:
         yield facts(f"Host {host}", told)
 
 
+def _builds(cells: Iterable[Cell]) -> Iterator[tuple[str, Cell]]:
+    """Each once, with a cell that boots it. Those of one kernel are named after their variants."""
+    builds: dict[tuple[str, str, str], list[Cell]] = {}
+    for cell in cells:
+        builds.setdefault((cell.kernel, cell.info.release, cell.info.image_sha256), []).append(cell)
+    uses = Counter(kernel for kernel, *_ in builds)
+    for (kernel, *_), own in builds.items():
+        yield kernel + (f" for {listed(cell.variant for cell in own)}" if uses[kernel] > 1 else ""), own[-1]
+
+
 def _kernels(samples: Samples) -> Iterator[Block]:
-    builds: dict[tuple[str, str, str], list[CellName]] = {}
-    told = {}
-    for cell in (cell for history in samples.histories for cell in history.plan.cells):
-        key = cell.kernel, cell.info.release, cell.info.image_sha256
-        builds.setdefault(key, []).append(CellName(cell.kernel, cell.variant))
-        origin = {name: value for name, value in cell.info.origin.items() if "sha256" not in name}
-        told[key] = {"release": cell.info.release, "compiler": cell.info.compiler, **origin}
-    uses = Counter(key[0] for key in builds)
-    for key, cells in builds.items():
-        which = f" for {listed(cell.variant for cell in cells)}" if uses[key[0]] > 1 else ""
-        yield facts(f"Kernel {key[0]}{which}", told[key])
+    for name, cell in _builds(cell for history in samples.histories for cell in history.plan.cells):
+        origin = {key: value for key, value in cell.info.origin.items() if "sha256" not in key}
+        told = {"release": cell.info.release, "compiler": cell.info.compiler, **origin}
+        yield facts(f"Kernel {name}", told)
 
 
 def _workloads(samples: Samples) -> Iterator[Block]:
@@ -70,15 +73,9 @@ def _workloads(samples: Samples) -> Iterator[Block]:
 
 
 def _hashes(plan: Plan) -> Iterator[str]:
-    """Those of a build once, however many cells boot it."""
-    builds: dict[tuple[str, str], list[Cell]] = {}
-    for cell in plan.cells:
-        builds.setdefault((cell.kernel, cell.info.image_sha256), []).append(cell)
-    uses = Counter(kernel for kernel, _ in builds)
-    for (kernel, image), cells in builds.items():
-        name = kernel + (f" for {listed(cell.variant for cell in cells)}" if uses[kernel] > 1 else "")
-        hashes = {"image": image, "configuration": cells[0].info.config_sha256}
-        for key, value in cells[0].info.origin.items():
+    for name, cell in _builds(plan.cells):
+        hashes = {"image": cell.info.image_sha256, "configuration": cell.info.config_sha256}
+        for key, value in cell.info.origin.items():
             if "sha256" in key:
                 hashes[key.removesuffix("sha256").strip("_ ") or "source"] = value
         yield from (f"{name}, {what}: {value}" for what, value in hashes.items() if value)
