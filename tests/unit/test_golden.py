@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.journal import BLOCK, frame
 from kmatrix.formats.launch import LaunchInfo
 from kmatrix.results.opening import load_history, open_journal

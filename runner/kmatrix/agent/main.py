@@ -11,7 +11,7 @@ from kmatrix.agent.machines.running import RunningKernel
 from kmatrix.agent.machines.transitions import Kexec
 from kmatrix.agent.next_step import SweepLimits
 from kmatrix.agent.sweep import PASSING, Sweep
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.plan import STAMP, Stamp
 from kmatrix.formats.text import words

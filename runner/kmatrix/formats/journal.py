@@ -8,7 +8,8 @@ import zlib
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from kmatrix.formats import codec, names
+from kmatrix.formats import names
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.plan import Plan
 from kmatrix.formats.progress import Position, fits
 from kmatrix.formats.records import Attempt, Record

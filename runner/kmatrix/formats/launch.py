@@ -5,8 +5,8 @@ import os
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from kmatrix.formats import codec, cpio
 from kmatrix.formats.blob import Blob
+from kmatrix.formats.encoding import codec, cpio
 
 LAUNCH_INFO = "/kmatrix-ticket.json"
 # For every kernel of a launched sweep. After a panic the IPMI driver would give its watchdog 255 s, and

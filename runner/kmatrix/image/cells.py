@@ -7,7 +7,7 @@ from kmatrix.host import cache
 from kmatrix.image.requirements import Config
 from kmatrix.initramfs.modules import available
 from kmatrix.kernels.kernel import Kernel
-from kmatrix.linux.drivers import WATCHDOGS
+from kmatrix.linux.modules.drivers import WATCHDOGS
 
 _XLOADFLAGS, _XLF_5LEVEL = 0x236, 1 << 5
 

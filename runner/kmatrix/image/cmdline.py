@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from kmatrix.formats.plan import Settings
 from kmatrix.host.errors import BadInput
 from kmatrix.linux import crash_area
-from kmatrix.linux.drivers import ipmi_parameters
+from kmatrix.linux.modules.drivers import ipmi_parameters
 from kmatrix.mitigations.table import Mitigations
 
 # The kernel takes 2047 bytes. The agent adds its token and what it has learnt of the machine.

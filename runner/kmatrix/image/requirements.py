@@ -6,7 +6,7 @@ from kmatrix.host.errors import BadInput
 from kmatrix.initramfs.modules import available
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.prebuilt import pe
-from kmatrix.linux.drivers import TABLE, Driver
+from kmatrix.linux.modules.drivers import TABLE, Driver
 
 Config = Mapping[str, str] | None
 

@@ -17,7 +17,7 @@ from kmatrix.initramfs.programs import check_programs
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.obtain import obtain
 from kmatrix.kernels.prebuilt.ready_made import ready_made
-from kmatrix.linux.drivers import lacking
+from kmatrix.linux.modules.drivers import lacking
 from kmatrix.mitigations.options import symbols
 from kmatrix.mitigations.table import rules
 from kmatrix.packs.pack import Config, compression_for

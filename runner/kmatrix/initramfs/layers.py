@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.plan import STAMP, Stamp
 from kmatrix.host import cache, process
 from kmatrix.host.files import PACKAGE, resource

@@ -14,8 +14,8 @@ from kmatrix.host.errors import BadInput
 from kmatrix.initramfs import archive
 from kmatrix.initramfs.layers import HOME
 from kmatrix.kernels.kernel import Kernel
-from kmatrix.linux.drivers import TABLE
-from kmatrix.linux.modprobe import INDEX, Index
+from kmatrix.linux.modules.drivers import TABLE
+from kmatrix.linux.modules.modprobe import INDEX, Index
 
 # Bytes. Up to this size lie the modules that every boot loads, and a virtual machine's disk drivers.
 _SMALL = 100_000

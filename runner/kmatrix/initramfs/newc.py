@@ -6,7 +6,7 @@ import re
 import stat
 from collections import Counter
 
-from kmatrix.formats import cpio
+from kmatrix.formats.encoding import cpio
 from kmatrix.initramfs.files import File, Files, absolute, real_path
 
 MAGIC = (b"070701", b"070702")

@@ -6,7 +6,8 @@ import struct
 import time
 
 from kmatrix.formats.plan import Settings
-from kmatrix.linux import drivers, facts, libc, sysfs
+from kmatrix.linux import facts, libc, sysfs
+from kmatrix.linux.modules import drivers
 from kmatrix.linux.sysfs import CPU
 
 SMT = f"{CPU}/smt/control"

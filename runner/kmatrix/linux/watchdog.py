@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection
 
 from kmatrix.linux import sysfs
-from kmatrix.linux.drivers import WATCHDOGS
+from kmatrix.linux.modules.drivers import WATCHDOGS
 
 _GET_SUPPORT, _SET_TIMEOUT, _GET_TIMEOUT = 0x80285700, 0xC0045706, 0x80045707
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.workloads import Workload
 from kmatrix.host import cache, files
 from kmatrix.host.errors import Failure

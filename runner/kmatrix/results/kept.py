@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from kmatrix.formats.encoding.packed import unpacked
 from kmatrix.formats.journal import Journal
-from kmatrix.formats.packed import unpacked
 from kmatrix.formats.records import Measured
 from kmatrix.formats.text import secrets
 from kmatrix.formats.workloads import NOT_KEPT

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kmatrix.formats.stacks import unfold
+from kmatrix.formats.encoding.stacks import unfold
 from kmatrix.results.opening import load_history
 from tests.system.installed import prepared
 from tests.system.installed.shop import NO_DATABASE, UNPROTECTED, Shop

@@ -5,7 +5,8 @@ import re
 
 import pytest
 
-from kmatrix.formats import codec, names
+from kmatrix.formats import names
+from kmatrix.formats.encoding import codec
 from kmatrix.host.files import resource
 
 

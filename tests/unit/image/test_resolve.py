@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from kmatrix.formats.blob import Blob
-from kmatrix.formats.codec import encode
+from kmatrix.formats.encoding.codec import encode
 from kmatrix.host.errors import BadInput
 from kmatrix.image.resolve import resolve
 from kmatrix.packs.prepare import gather

@@ -4,7 +4,8 @@ import os
 
 import pytest
 
-from kmatrix.linux import drivers, programs
+from kmatrix.linux import programs
+from kmatrix.linux.modules import drivers
 from tests.unit.fake_root import fake_root
 
 

@@ -6,7 +6,8 @@ import os
 import pytest
 
 from kmatrix.initramfs.modules import index
-from kmatrix.linux import libc, modprobe, programs
+from kmatrix.linux import libc, programs
+from kmatrix.linux.modules import modprobe
 from tests.unit.fake_root import fake_root
 
 DEPENDENCIES = """\

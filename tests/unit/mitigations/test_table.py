@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from kmatrix.formats.codec import decode, encode
+from kmatrix.formats.encoding.codec import decode, encode
 from kmatrix.formats.mitigations import Bit, Rule
 from kmatrix.formats.records import Facts
 from kmatrix.host.files import PACKAGE

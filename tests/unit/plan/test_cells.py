@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kmatrix.formats.codec import decode, encode
+from kmatrix.formats.encoding.codec import decode, encode
 from kmatrix.formats.mitigations import Rule
 from kmatrix.host.errors import BadInput
 from kmatrix.mitigations import cmdline, options

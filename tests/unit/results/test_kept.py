@@ -3,10 +3,10 @@ from dataclasses import replace
 
 import pytest
 
+from kmatrix.formats.encoding.packed import packed
+from kmatrix.formats.encoding.stacks import fold
 from kmatrix.formats.journal import BLOCK, frame
-from kmatrix.formats.packed import packed
 from kmatrix.formats.records import Profiled
-from kmatrix.formats.stacks import fold
 from kmatrix.formats.workloads import NOT_KEPT, Workload
 from kmatrix.image.disk import Disk
 from kmatrix.results.amend import extend

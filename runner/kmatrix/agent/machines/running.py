@@ -12,8 +12,9 @@ from kmatrix.formats.plan import Cell, Plan, Settings
 from kmatrix.formats.records import Facts, Measured, Profiled
 from kmatrix.formats.text.words import some
 from kmatrix.formats.workloads import PROFILE_SECONDS, Result, Workload
-from kmatrix.linux import drivers, facts, kernel_log, kexec, libc, programs, sysfs, tuning
+from kmatrix.linux import facts, kernel_log, kexec, libc, programs, sysfs, tuning
 from kmatrix.linux.cpu import msr, sensors
+from kmatrix.linux.modules import drivers
 from kmatrix.linux.tunables import Tunables
 from kmatrix.linux.watchdog import Watchdog
 

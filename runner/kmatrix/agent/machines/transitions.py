@@ -10,7 +10,7 @@ from kmatrix.formats.plan import Cell
 from kmatrix.formats.records import KexecCall
 from kmatrix.formats.text import secrets
 from kmatrix.linux import crash_area, facts, kernel_log, kexec, programs
-from kmatrix.linux.drivers import WATCHDOGS
+from kmatrix.linux.modules.drivers import WATCHDOGS
 
 if TYPE_CHECKING:
     from kmatrix.formats.launch import LaunchInfo

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from kmatrix.agent.stopping.boots import counted_boots
 from kmatrix.agent.stopping.sums import Question, Sums
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import Reviewed

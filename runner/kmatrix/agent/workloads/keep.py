@@ -8,7 +8,7 @@ import re
 import stat
 from collections.abc import Iterable, Iterator
 
-from kmatrix.formats.packed import packed
+from kmatrix.formats.encoding.packed import packed
 from kmatrix.formats.text.words import some
 from kmatrix.formats.workloads import LONGEST_KEPT_NAME, MOST_KEPT_FILES, NOT_KEPT, Workload
 from kmatrix.linux import paths

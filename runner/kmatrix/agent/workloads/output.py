@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from kmatrix.agent.workloads import numbers
 from kmatrix.agent.workloads.screen import Screen
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.text import secrets, units
 from kmatrix.formats.workloads import WALL, Better, Declared, Metric, Result, Workload
 

@@ -9,8 +9,8 @@ from typing import NamedTuple, NoReturn
 
 from kmatrix.agent.workloads import system, traces
 from kmatrix.agent.workloads.steps import Sampler, Surroundings, WorkloadFailed, memory_shortage, run_steps
-from kmatrix.formats import codec
 from kmatrix.formats.blob import Blob
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.workloads import FILES, WORK, Result, Workload
 from kmatrix.linux import libc, programs, sysfs
 from kmatrix.linux.block import devices

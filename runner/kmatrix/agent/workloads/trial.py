@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from kmatrix.agent.workloads import container, system
 from kmatrix.agent.workloads.steps import Surroundings, run_steps
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.workloads import FILES, WORK, Result, Workload
 from kmatrix.linux import libc, paths
 

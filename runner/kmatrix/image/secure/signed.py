@@ -17,7 +17,7 @@ from kmatrix.kernels import signing
 from kmatrix.kernels.kernel import Kernel
 from kmatrix.kernels.prebuilt.ready_made import ready_made
 from kmatrix.kernels.signing import KeyPair
-from kmatrix.linux.drivers import TABLE
+from kmatrix.linux.modules.drivers import TABLE
 from kmatrix.plan.model import Matrix
 
 _SIGN = f"Add --sign kmatrix.key kmatrix.crt, after making that pair with: {signing.MAKE_A_KEY}"

@@ -14,7 +14,7 @@ from kmatrix.kernels.prebuilt import shipped_config, unified
 from kmatrix.kernels.prebuilt.bzimage import read_header
 from kmatrix.kernels.prebuilt.installed import installed_image, module_folder
 from kmatrix.kernels.prebuilt.storing import from_image, from_packages
-from kmatrix.linux.drivers import TABLE
+from kmatrix.linux.modules.drivers import TABLE
 from kmatrix.mitigations import cmdline
 from kmatrix.plan.kernel_spec import BzImage, DebianPackage, Installed, KernelSpec, PackageFiles
 

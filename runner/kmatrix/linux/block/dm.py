@@ -7,7 +7,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kmatrix.formats.blob import Blob
-from kmatrix.linux import drivers, sysfs
+from kmatrix.linux import sysfs
+from kmatrix.linux.modules import drivers
 
 _CONTROL = "/dev/mapper/control"
 _CREATE, _RESUME, _LOAD, _STATUS = 0xC138FD03, 0xC138FD06, 0xC138FD09, 0xC138FD0C

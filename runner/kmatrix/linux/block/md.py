@@ -10,8 +10,9 @@ import struct
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from kmatrix.linux import drivers, sysfs
+from kmatrix.linux import sysfs
 from kmatrix.linux.errors import Stop
+from kmatrix.linux.modules import drivers
 
 # Of `struct mdp_superblock_1`: magic, version, features, UUID, level, members, the data's first sector,
 # this member's number, events, how far the array is in sync, and the logical block size. Each member's

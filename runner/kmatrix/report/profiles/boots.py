@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from statistics import geometric_mean
 from typing import NamedTuple
 
+from kmatrix.formats.encoding.stacks import IDLE, SAID, USER, unfold
 from kmatrix.formats.records import Profiled
-from kmatrix.formats.stacks import IDLE, SAID, USER, unfold
 from kmatrix.formats.text import units
 from kmatrix.formats.workloads import Metric
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from kmatrix.formats.stacks import CPU_CLOCK, IDLE, USER, Stack, unfold
+from kmatrix.formats.encoding.stacks import CPU_CLOCK, IDLE, USER, Stack, unfold
 from kmatrix.report.answers import Results
 from kmatrix.report.measures import BootIndex
 from kmatrix.report.profiles.boots import BUSY, KERNEL, ProfiledBoot, fault, plain

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from html import escape
 
-from kmatrix.formats.stacks import USER
+from kmatrix.formats.encoding.stacks import USER
 from kmatrix.host.console import printable
 from kmatrix.report.profiles.compare import Profile
 from kmatrix.report.profiles.show import share

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Iterator, Sequence
 
-from kmatrix.formats.stacks import CYCLES, SAID
+from kmatrix.formats.encoding.stacks import CYCLES, SAID
 from kmatrix.formats.text.words import counted
 from kmatrix.formats.workloads import WALL
 from kmatrix.report.answers import Results

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.host import files
 from kmatrix.host.console import say
 from kmatrix.host.errors import BadInput, Failure

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kmatrix.agent.machines.installed.state import SystemOptions
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 
 _PREFIX = "kmatrix-fleet "
 

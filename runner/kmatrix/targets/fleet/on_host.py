@@ -15,7 +15,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from kmatrix.agent.machines.installed.state import boot_id
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.host import files
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.results.collect import collect

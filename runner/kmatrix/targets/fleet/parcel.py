@@ -8,7 +8,7 @@ import tempfile
 from dataclasses import replace
 from pathlib import Path
 
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.host import cache, files, process
 from kmatrix.host.files import PACKAGE, resource
 from kmatrix.targets.fleet import on_host, prepared, ways

@@ -15,8 +15,8 @@ from dataclasses import dataclass
 from importlib.util import cache_from_source
 from pathlib import Path
 
-from kmatrix.formats import codec
 from kmatrix.formats.blob import Blob
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.journal import Journal
 from kmatrix.formats.records import Stopped
 from kmatrix.host.console import say

@@ -15,7 +15,7 @@ from kmatrix.formats.records import Facts, Launched, Stopped
 from kmatrix.host.console import confirm, say
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.linux import kexec, sysfs, tuning, watchdog
-from kmatrix.linux.drivers import ipmi_parameters
+from kmatrix.linux.modules.drivers import ipmi_parameters
 from kmatrix.results import amend
 from kmatrix.results.ending import Ending, last_ending
 from kmatrix.results.history import read_history

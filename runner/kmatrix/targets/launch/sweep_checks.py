@@ -16,7 +16,7 @@ from kmatrix.formats.records import Facts
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.kernels.prebuilt.bzimage import read_header
 from kmatrix.linux import kexec, sysfs
-from kmatrix.linux.drivers import DRIVERS
+from kmatrix.linux.modules.drivers import DRIVERS
 from kmatrix.targets.launch import host_checks
 from kmatrix.targets.launch.order import Limits
 from kmatrix.targets.launch.storage.backing import Backing

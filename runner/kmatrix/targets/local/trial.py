@@ -10,7 +10,7 @@ from pathlib import Path
 from kmatrix.agent.workloads import container, system
 from kmatrix.agent.workloads.steps import memory_shortage
 from kmatrix.agent.workloads.trial import OWN_FILES, SOURCE, Trial, main
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.workloads import WORK, Result
 from kmatrix.host import cache, process
 from kmatrix.host.console import say, size

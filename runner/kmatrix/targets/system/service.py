@@ -20,15 +20,16 @@ from kmatrix.agent.machines.installed.parts import InstalledKernel, ResultsFile,
 from kmatrix.agent.machines.installed.state import FOLDER, PARAMETER, STATE, SweepState, boot_id, in_a_cell
 from kmatrix.agent.next_step import SweepLimits
 from kmatrix.agent.sweep import Sweep
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.journal import Journal, Unreadable
 from kmatrix.formats.progress import Position
 from kmatrix.formats.records import Stopped
 from kmatrix.formats.text import words
 from kmatrix.host import files
 from kmatrix.host.errors import Failure
-from kmatrix.linux import drivers, facts, kernel_log, sysfs
+from kmatrix.linux import facts, kernel_log, sysfs
 from kmatrix.linux.errors import Stop
+from kmatrix.linux.modules import drivers
 from kmatrix.results.history import History, read_history
 from kmatrix.results.opening import COLLECTED_JOURNAL
 from kmatrix.targets.launch.units import on_host

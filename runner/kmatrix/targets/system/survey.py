@@ -17,7 +17,7 @@ from kmatrix.formats.records import Facts, Requeued
 from kmatrix.formats.text import words
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.linux import kexec, sysfs, watchdog
-from kmatrix.linux.drivers import WATCHDOGS
+from kmatrix.linux.modules.drivers import WATCHDOGS
 from kmatrix.plan.kernel_spec import KernelSpec
 from kmatrix.plan.model import Matrix
 from kmatrix.results import amend

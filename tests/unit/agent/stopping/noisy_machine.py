@@ -4,7 +4,7 @@ import math
 import random
 
 from kmatrix.agent.stopping.sums import Sums
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.plan import Analysis
 from kmatrix.formats.records import Measured
 from kmatrix.formats.workloads import Metric, Result, Workload

@@ -4,8 +4,8 @@ import random
 import pytest
 
 from kmatrix.agent.workloads.keep import gather
-from kmatrix.formats import codec
-from kmatrix.formats.packed import unpacked
+from kmatrix.formats.encoding import codec
+from kmatrix.formats.encoding.packed import unpacked
 from kmatrix.formats.workloads import MOST_KEPT_FILES, NOT_KEPT, Workload
 
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kmatrix.agent.workloads.output import Output
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.workloads import Declared, Metric, Result, Steps, Workload
 
 

@@ -6,7 +6,7 @@ import subprocess
 import tarfile
 from pathlib import Path
 
-from kmatrix.formats import cpio
+from kmatrix.formats.encoding import cpio
 from kmatrix.kernels.prebuilt.ready_made import ready_made
 from kmatrix.plan.kernel_spec import KernelTable, kernel_spec
 from tests.unit.kernels.fake_linux.scripts.kbuild import bzimage

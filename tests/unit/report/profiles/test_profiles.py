@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
+from kmatrix.formats.encoding.stacks import fold, unfold
 from kmatrix.formats.journal import frame
 from kmatrix.formats.records import Profiled
-from kmatrix.formats.stacks import fold, unfold
 from kmatrix.plan.table import load_table
 from kmatrix.report.profiles import show, symbols
 from kmatrix.report.profiles.compare import compare

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 
 from kmatrix.cli import fleet as command
 from kmatrix.cli.main import main
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.host.errors import Failure
 from kmatrix.targets.fleet import control, folder, on_host, playbook, ways
 from kmatrix.targets.fleet.messages import Answer, FleetOrder

@@ -7,8 +7,8 @@ import zlib
 import pytest
 
 from kmatrix.cli.launch import show
-from kmatrix.formats import codec
 from kmatrix.formats.blob import Blob
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.journal import PARTITION_TYPE, Journal, frame
 from kmatrix.formats.launch import LAUNCH_INFO, LaunchInfo
 from kmatrix.formats.plan import BootFiles

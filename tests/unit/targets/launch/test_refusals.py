@@ -9,7 +9,7 @@ import pytest
 from kmatrix.formats.blob import Blob
 from kmatrix.formats.plan import Settings
 from kmatrix.host.errors import BadInput
-from kmatrix.linux.drivers import DRIVERS, lacking
+from kmatrix.linux.modules.drivers import DRIVERS, lacking
 from kmatrix.targets.launch.host_checks import SECURE_BOOT
 from kmatrix.targets.launch.storage import stack
 from kmatrix.targets.launch.storage.extents import Extent

@@ -15,8 +15,9 @@ from kmatrix.cli.system import show
 from kmatrix.formats.records import Facts
 from kmatrix.formats.workloads import Metric, Result
 from kmatrix.host.errors import Failure
-from kmatrix.linux import drivers, facts, kernel_log, kexec
+from kmatrix.linux import facts, kernel_log, kexec
 from kmatrix.linux.cpu import msr
+from kmatrix.linux.modules import drivers
 from kmatrix.plan.load import load_matrix
 from kmatrix.results.opening import load_history
 from kmatrix.targets.system import service, services

@@ -18,9 +18,10 @@ from kmatrix.formats.plan import Cell, Plan
 from kmatrix.formats.records import Facts, KexecCall, Measured, Profiled
 from kmatrix.formats.text import words
 from kmatrix.formats.workloads import Workload
-from kmatrix.linux import drivers, facts, kernel_log, kexec, sysfs, tuning
+from kmatrix.linux import facts, kernel_log, kexec, sysfs, tuning
 from kmatrix.linux.cpu import msr, sensors
 from kmatrix.linux.errors import Refused, Stop
+from kmatrix.linux.modules import drivers
 from kmatrix.mitigations import evidence
 
 SERVICE = "kmatrix-system.service"

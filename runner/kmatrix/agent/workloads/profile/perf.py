@@ -6,7 +6,7 @@ import select
 import subprocess
 from collections.abc import Sequence
 
-from kmatrix.formats.stacks import CPU_CLOCK
+from kmatrix.formats.encoding.stacks import CPU_CLOCK
 
 _PATIENCE = 120
 _LARGEST_MB = 128

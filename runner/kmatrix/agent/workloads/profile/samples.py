@@ -13,7 +13,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kmatrix.agent.workloads.profile.perf import NoProfile, UnfitEvent
-from kmatrix.formats.stacks import CPU_CLOCK, CYCLES, IDLE, UNKNOWN, USER, Stack
+from kmatrix.formats.encoding.stacks import CPU_CLOCK, CYCLES, IDLE, UNKNOWN, USER, Stack
 
 _HEADER = struct.Struct("<IHH")
 _LOST, _THROTTLE, _SAMPLE, _ATTRIBUTES = 2, 5, 9, 64

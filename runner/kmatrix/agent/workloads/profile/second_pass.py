@@ -11,14 +11,15 @@ from kmatrix.agent.workloads.profile.perf import NoProfile, Perf, UnfitEvent, co
 from kmatrix.agent.workloads.profile.work import work_done
 from kmatrix.agent.workloads.run import mount_pack
 from kmatrix.agent.workloads.steps import Sampler
-from kmatrix.formats import codec
 from kmatrix.formats.counting import clock_of
+from kmatrix.formats.encoding import codec
+from kmatrix.formats.encoding.stacks import CPU_CLOCK, CYCLES, fold
 from kmatrix.formats.journal import BLOCK
 from kmatrix.formats.records import Facts, Profiled
-from kmatrix.formats.stacks import CPU_CLOCK, CYCLES, fold
 from kmatrix.formats.workloads import PROFILE_SIZE, Result, Workload
-from kmatrix.linux import drivers, sysfs
+from kmatrix.linux import sysfs
 from kmatrix.linux.facts import read_facts
+from kmatrix.linux.modules import drivers
 
 Run = Callable[[Workload, Sampler], Result]
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from kmatrix.agent.workloads.output import MOST_WORK_LINES
 from kmatrix.agent.workloads.profile.perf import NoProfile
 from kmatrix.agent.workloads.profile.samples import Span
-from kmatrix.formats.stacks import SAID
+from kmatrix.formats.encoding.stacks import SAID
 from kmatrix.formats.text import units
 from kmatrix.formats.workloads import WALL, Metric, Result, Workload
 

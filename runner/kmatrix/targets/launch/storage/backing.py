@@ -8,7 +8,7 @@ from pathlib import PurePath
 from kmatrix.host.errors import BadInput, Failure
 from kmatrix.linux import sysfs
 from kmatrix.linux.block import md
-from kmatrix.linux.drivers import DRIVERS
+from kmatrix.linux.modules.drivers import DRIVERS
 
 _MAPPED = {
     "CRYPT-LUKS": "LUKS",

@@ -5,7 +5,7 @@ import pytest
 
 from kmatrix.agent.workloads.profile.perf import NoProfile, UnfitEvent
 from kmatrix.agent.workloads.profile.samples import Span, Symbols, count
-from kmatrix.formats.stacks import CALLERS, fold, unfold
+from kmatrix.formats.encoding.stacks import CALLERS, fold, unfold
 
 TEXT, MODULE = 0xFFFFFFFF9A000000, 0xFFFFFFFFC0100000
 LISTING = b"".join(

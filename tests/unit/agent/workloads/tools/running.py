@@ -5,7 +5,7 @@ import tomllib
 from concurrent.futures import ProcessPoolExecutor
 
 from kmatrix.agent.workloads.steps import Surroundings, run_steps
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.workloads import Workload
 from kmatrix.plan.workloads import WorkloadTable, workload_specs
 

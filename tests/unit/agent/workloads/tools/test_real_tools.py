@@ -13,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from kmatrix.formats import codec
+from kmatrix.formats.encoding import codec
 from kmatrix.formats.workloads import Result
 from kmatrix.host import process, programs
 from tests.unit.agent.workloads.tools.running import metrics, run

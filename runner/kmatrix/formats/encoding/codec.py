@@ -32,7 +32,7 @@ def decode(kind: type[T], data: bytes) -> T:
 def _fields(kind: Any) -> list[tuple[str, str, Any]]:
     """The key, name and type of each. A class from outside `formats` is for our own processes alone."""
     types_ = {field.name: field.type for field in dataclasses.fields(kind)}
-    listed = names.KEYS[kind.__name__].split() if kind.__module__.startswith(__package__) else types_
+    listed = names.KEYS[kind.__name__].split() if kind.__module__.startswith("kmatrix.formats.") else types_
     keys = {word.rpartition("=")[2]: word.partition("=")[0] for word in listed}
     if unmatched := keys.keys() ^ types_.keys():
         raise LookupError(f"names.KEYS and the class {kind.__name__} disagree about {sorted(unmatched)}")

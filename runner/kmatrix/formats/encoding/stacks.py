@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping
 
-from kmatrix.formats.packed import packed, unpacked
+from kmatrix.formats.encoding.packed import packed, unpacked
 
 # The workload's part, and then each function from the outermost to the one that ran.
 Stack = tuple[str, ...]

@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 from typing import Literal, NamedTuple
 
 from kmatrix.formats.plan import Settings
-from kmatrix.linux import modprobe, sysfs
+from kmatrix.linux import sysfs
+from kmatrix.linux.modules import modprobe
 
 # A `disk` makes a disk appear in /dev, whichever `controller` it hangs on. A virtio disk also needs a
 # `transport`. `packs` are what a workload's pack and the scratch area are mounted with.

@@ -1,0 +1,1 @@
+"""Loadable modules: which drivers a sweep may need, and loading them."""
