@@ -45,14 +45,14 @@ def read_file(path: Path, *, follow: bool = False) -> SourceFile:
     return SourceFile(EXECUTABLE if mode & stat.S_IXUSR else PLAIN, path.read_bytes())
 
 
-def walk(folder: Path, prefix: str = "") -> Iterator[str]:
+def walk(folder: Path, prefix: str = "", *, only_links: bool = False) -> Iterator[str]:
     """Every file and link below `folder`."""
     with os.scandir(folder) as listing:
-        items = [(item.name, item.is_dir(follow_symlinks=False)) for item in listing]
-    for name, is_folder in items:
+        items = [(item.name, item.is_dir(follow_symlinks=False), item.is_symlink()) for item in listing]
+    for name, is_folder, is_link in items:
         if is_folder:
-            yield from walk(folder / name, f"{prefix}{name}/")
-        else:
+            yield from walk(folder / name, f"{prefix}{name}/", only_links=only_links)
+        elif is_link or not only_links:
             yield prefix + name
 
 
@@ -62,6 +62,9 @@ class Contents(Protocol):
 
     def read(self, names: Iterable[str]) -> Iterator[tuple[str, SourceFile]]:
         """Those of these files that exist."""
+
+    def links(self) -> Iterable[str]:
+        """The names of those that are symbolic links."""
 
     def lies_at(self, name: str) -> Path | None:
         """Where the cache holds that file already, if it does."""
@@ -89,6 +92,10 @@ class InFolder:
                 raise Failure(f"{self.folder / name} changed while it was being copied", "Run this again.")
             yield name, file
 
+    def links(self) -> Iterable[str]:
+        found = walk(self.folder, only_links=True)
+        return (name for name in found if name in self.listed and name not in self.followed)
+
     def lies_at(self, name: str) -> Path | None:
         return self.folder / name if self.own else None
 
@@ -113,6 +120,10 @@ class Changed:
         names = list(names)
         yield from ((name, file) for name in names if (file := self.changes.get(name)))
         yield from self.base.read(name for name in names if name not in self.changes)
+
+    def links(self) -> Iterable[str]:
+        yield from (name for name, file in self.changes.items() if file and file.mode == LINK)
+        yield from (name for name in self.base.links() if name not in self.changes)
 
     def lies_at(self, name: str) -> Path | None:
         return None if name in self.changes else self.base.lies_at(name)

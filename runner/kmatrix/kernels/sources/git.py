@@ -12,7 +12,7 @@ from kmatrix.host import cache, process
 from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, Failure, blame
 from kmatrix.host.urls import with_login
-from kmatrix.kernels.sources.contents import SourceFile
+from kmatrix.kernels.sources.contents import LINK, SourceFile
 from kmatrix.plan.kernel_spec import Git, KernelSpec
 
 # Reading a user's repository must not refresh its index, and nothing may ask for a password on the terminal.
@@ -69,6 +69,9 @@ class Commit:
                     hint = "Check the repository with git fsck. A partial clone has to reach its remote."
                     raise Failure(f"{self.repository} lacks {name} of commit {self.id}", hint)
                 yield name, SourceFile(mode, data[:-1])
+
+    def links(self) -> Iterable[str]:
+        return (name for name, state in self.states().items() if state.startswith(LINK))
 
     def lies_at(self, name: str) -> None:
         return None

@@ -14,8 +14,8 @@ from kmatrix.host.console import say, warn
 from kmatrix.host.errors import BadInput, blame
 from kmatrix.host.files import make_writable, remove_tree
 from kmatrix.kernels.build import kbuild
-from kmatrix.kernels.sources import archives, fixes, git, kernel_org, mirror
-from kmatrix.kernels.sources.contents import LINK, Changed, Contents, InFolder, read_file, walk
+from kmatrix.kernels.sources import archives, fixes, git, kernel_org, linked, mirror
+from kmatrix.kernels.sources.contents import LINK, Changed, Contents, InFolder, walk
 from kmatrix.kernels.sources.host_apt import host_apt
 from kmatrix.kernels.sources.patches import patched
 from kmatrix.kernels.sources.tree import Tree
@@ -69,7 +69,11 @@ def _changed(spec: KernelSpec, tree: Tree) -> Tree:
     fixed = fixes.lacking(
         {name: file.data for name, file in files.items()}, functools.partial(kbuild.succeeds, spec.toolchain)
     )
-    changes = {**contents.changes, **{n: replace(files[n], data=data) for n, data in fixed.files.items()}}
+    changes = {
+        **contents.changes,
+        **linked.in_place_of_links(contents),
+        **{name: replace(files[name], data=data) for name, data in fixed.files.items()},
+    }
     if not changes:
         return tree
     for hunk in fuzzy:
@@ -107,7 +111,7 @@ def _unpatched(source: Source, held: contextlib.ExitStack) -> Tree:
             _check_tree(lambda name: (path / name).is_file(), str(path))
             # Builds start from a copy, so that the user can go on editing.
             copy = held.enter_context(cache.workspace("copies", {"name": str(path), "as": "last seen"}))
-            users = _as_it_is(path)
+            users = linked.folder_as_it_is(path)
             seen = InFolder(mirror.update(copy, users), users.states(), own=True)
             named = {"files": cache.key(users.states())}
             return Tree(seen, _family(str(path), seen), named, git.describe(path) | named)
@@ -125,27 +129,6 @@ def _unpatched(source: Source, held: contextlib.ExitStack) -> Tree:
             return _from_package(*archives.name_and_version(path), cache.file_digest(path), lambda _: path)
         case Host():
             return _from_host()
-
-
-def _as_it_is(folder: Path) -> InFolder:
-    """Code that is linked in from outside counts as the folder's own, or an edit to it would go unseen.
-
-    Links at the top level are left alone. They lead to things such as build folders and disk images.
-    """
-    names, followed = [], set()
-    for name in git.own_files(folder):
-        path = folder / name
-        if "/" in name and path.is_symlink() and path.exists():
-            target = path.resolve()
-            if not (target.is_relative_to(folder) or folder.is_relative_to(target)):
-                if target.is_dir():
-                    names += [f"{name}/{inner}" for inner in git.own_files(target)]
-                    continue
-                if target.is_file():
-                    followed.add(name)
-        names.append(name)
-    states = {name: read_file(folder / name, follow=name in followed).state for name in names}
-    return InFolder(folder, states, own=False, followed=followed)
 
 
 def _family(home: str, contents: Contents) -> dict[str, str]:

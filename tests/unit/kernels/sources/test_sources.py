@@ -69,6 +69,34 @@ def test_an_edit_to_code_that_is_linked_in_from_outside_is_compiled(shop, capsys
     assert compiled(capsys) == [2, 1]
 
 
+@pytest.mark.parametrize("link", ["kernel/fork.c", "kernel"])
+@pytest.mark.parametrize("source", ["git:linux", "linux.tar.xz"])
+def test_so_is_an_edit_to_what_a_commit_or_a_tarball_links_to(shop, capsys, source, link):
+    (shop.tree / "drivers").mkdir()
+    (shop.tree / "drivers/mine").symlink_to((shop.tree / link).rename(shop.folder / "outside"))
+    (shop.tree / link).symlink_to(os.path.relpath(shop.tree / "drivers/mine", (shop.tree / link).parent))
+    (shop.tree / "drivers/gone").symlink_to(shop.folder / "nothing")
+    (shop.tree / "drivers/everything").symlink_to("/")
+    (shop.tree / ".gitignore").unlink()
+    shop.commit()
+    shop.tarball()
+    first = shop.kernel(source=source)
+    assert shop.kernel(source=source) == first
+    shop.edit()
+    assert shop.kernel(source=source).image.read_bytes() != first.image.read_bytes()
+    assert compiled(capsys) == [2, 1]
+
+
+def test_and_to_what_a_patch_links_to(shop):
+    shop.commit()
+    fork = shop.tree / "kernel/fork.c"
+    fork.symlink_to(fork.rename(shop.folder / "outside.c"))
+    (shop.folder / "link.patch").write_text(shop.git("diff") + "\n")
+    first = shop.kernel('patches = ["link.patch"]', source="git:linux").image.read_bytes()
+    shop.edit()
+    assert shop.kernel('patches = ["link.patch"]', source="git:linux").image.read_bytes() != first
+
+
 def test_an_edit_with_an_old_date_is_compiled(shop, capsys):
     shop.kernel()
     shop.edit()
