@@ -16,7 +16,7 @@ from kmatrix.results.history import History, read_history
 
 COLLECTED_JOURNAL = "journal.bin"
 # In the folder of a fleet, this holds a collected folder for each host.
-FLEET_HOSTS = "hosts"
+FLEET_HOSTS, FLEET_PRIVATE = "hosts", ".fleet"
 MAKE_ROOM = "`kmatrix extend` makes room, if the disk has any."
 
 
@@ -105,7 +105,8 @@ def history_at(path: Path, partition: Partition, journal: Journal) -> History:
     history, file = read_history(journal, in_use=in_use(partition.descriptor)), _file_of(path)
     if partition.start:
         return replace(history, image=str(file))
-    return replace(history, of_fleet=file.absolute().parent.parent.name == FLEET_HOSTS)
+    above = file.absolute().parent.parent
+    return replace(history, of_fleet=above.name == FLEET_HOSTS and above.with_name(FLEET_PRIVATE).is_dir())
 
 
 def in_use(descriptor: int) -> bool:

@@ -16,11 +16,11 @@ from kmatrix.formats.encoding import codec
 from kmatrix.host import files
 from kmatrix.host.console import say
 from kmatrix.host.errors import BadInput, Failure
-from kmatrix.results.opening import FLEET_HOSTS
+from kmatrix.results.opening import FLEET_HOSTS, FLEET_PRIVATE
 from kmatrix.targets.fleet.messages import Contents, FleetOrder, HostOptions
 
 REPORT = "report.html"
-_PRIVATE, _LONGEST_NAME = ".fleet", 200
+_LONGEST_NAME = 200
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class Memory:
 
 class FleetFolder:
     def __init__(self, path: Path) -> None:
-        self.path, self._private = path, path / _PRIVATE
+        self.path, self._private = path, path / FLEET_PRIVATE
         self.parcel, self._file = self._private / "parcel.tar.gz", self._private / "memory.json"
         self._cancel = self._private / "cancel"
         self.memory = Memory(os.urandom(6).hex())

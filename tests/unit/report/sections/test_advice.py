@@ -57,11 +57,17 @@ def test_collected_results_are_not_named_as_the_image(tmp_path):
     assert advice(a, b)[0].endswith(", for each image.")
 
 
+def test_a_folder_of_the_user_that_is_called_hosts_is_no_fleet(tmp_path):
+    lacking(tmp_path / "hosts/a/journal.bin")
+    assert all(" IMAGE" in sentence for sentence in advice(tmp_path / "hosts/a"))
+
+
 @pytest.mark.parametrize(
     ("folder", "installed", "swept"),
     [(".", True, "system"), ("hosts/a", False, "fleet"), ("hosts/a", True, "fleet")],
 )
 def test_a_sweep_without_an_image_is_told_to_sweep_again(tmp_path, folder, installed, swept):
+    (tmp_path / ".fleet").mkdir()
     lacking(tmp_path / folder / "journal.bin", planned=lambda plan: replace(plan, installed=installed))
     for sentence in (*advice(tmp_path), *advice(tmp_path, "--public")):
         assert f"sweep the {swept} again into another folder" in sentence and "kmatrix" not in sentence
