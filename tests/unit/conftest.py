@@ -4,6 +4,8 @@ from signal import SIGHUP, SIGTERM, getsignal, signal
 import pytest
 
 from kmatrix.cli.main import main
+from kmatrix.host import cache
+from kmatrix.results import durations
 
 
 @pytest.fixture(autouse=True)
@@ -19,6 +21,13 @@ def signals_as_they_were():
     yield
     for ending, handler in handlers.items():
         signal(ending, handler)
+
+
+@pytest.fixture(autouse=True)
+def own_durations(tmp_path_factory, monkeypatch, request):
+    """`kmatrix plan` would take a fake machine's for those of this one."""
+    folder = tmp_path_factory.getbasetemp() / "durations" / cache.key(request.node.nodeid)
+    monkeypatch.setattr(durations, "_folder", lambda: folder)
 
 
 @pytest.fixture

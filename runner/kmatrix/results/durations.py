@@ -85,8 +85,12 @@ def _key(workloads: Sequence[Workload]) -> str:
     return cache.key(described) + "-profiled" * any(one.profile for one in workloads)
 
 
+def _folder() -> Path:
+    return cache.root() / "durations"
+
+
 def _path(kind: str, workloads: Sequence[Workload]) -> Path:
-    return cache.root() / "durations" / f"{kind}-{_key(workloads)}"
+    return _folder() / f"{kind}-{_key(workloads)}"
 
 
 def _store(kind: str, workloads: Sequence[Workload], timing: Timing) -> None:
