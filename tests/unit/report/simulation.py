@@ -1,11 +1,13 @@
-"""Sweeps with known effects. `python -m tests.unit.report.simulation` prints the manual's table."""
+"""Sweeps with known effects. `python -m tests.unit.report.simulation` prints the manual's figures."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from kmatrix.report.analysis import analyse
+from kmatrix.report.gate import decide
 from kmatrix.report.samples import CellName, MetricName, Readings, SampledBoot, Samples
 
 
@@ -110,3 +112,6 @@ if __name__ == "__main__":
     for name, world in (WORLDS | WORST).items():
         alarms, coverage = world.without_effect(1000)
         print(f"| {name} | {alarms:.1%} | {coverage:.1%} | {world.power(200):.0%} |", flush=True)
+    for rounds in (3, 10):
+        sweeps = World(rounds=rounds, noise=0.1).reports(300, effect=1.3)
+        print(f"The gate, {rounds} rounds: {dict(Counter(decide(results, 5).outcome for results in sweeps))}")
