@@ -20,8 +20,17 @@ TREES = {
     "lts": "debian:linux-source-6.12",
     "new": "debian:trixie-backports/linux-source-7.3",
 }
-# Gone before 5.10.
-OLDER = {"KEXEC_VERIFY_SIG"}
+# Only trees before 5.10 have these options, or need that value.
+OLDER = {
+    *(
+        "KEXEC_VERIFY_SIG=n",
+        "X86_5LEVEL=n",
+        "X86_FAST_FEATURE_TESTS=y",
+        "OPTIMIZE_INLINING=y",
+        "DOUBLEFAULT=y",
+    ),
+    *("ORC_UNWINDER=y", "CC_STACKPROTECTOR_NONE=y", "CC_STACKPROTECTOR_STRONG=y"),
+}
 
 
 def matrix_of(folder, config, variants="[variants.plain]"):
@@ -46,8 +55,9 @@ def test_no_optional_line_of_a_fragment_is_misspelt_or_never_met(tmp_path):
     with configured(matrix_of(tmp_path, "metal")) as jobs:
         for path in resource("kernel-configs").glob("*.config"):
             for line in read_fragment(path):
-                if line.name not in OLDER:
-                    assert any(line.name in job.tree.symbols for job in jobs.values()), line
+                if f"{line.name}={line.value}" in OLDER:
+                    continue
+                assert any(line.name in job.tree.symbols for job in jobs.values()), line
                 if path.stem != "foreign":
                     assert any(job.options.get(line.name) == line.value for job in jobs.values()), line
 
